@@ -1,0 +1,1 @@
+"""What scenarios share: installers, processes, the daemon, its clients and its peers."""

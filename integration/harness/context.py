@@ -1,0 +1,27 @@
+"""What one run of a scenario is given."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.processes import Command, Process
+
+
+@dataclass(frozen=True)
+class Context:
+    folder: Path  # Empty at the start; removed after a pass and kept after a failure.
+    short: bool
+    seed: int
+    cleanup: ExitStack  # Unwound when the scenario ends, however it ends.
+
+    def start(self, name: str, command: Command, env: Mapping[str, str] | None = None) -> Process:
+        """Start a server that logs to `NAME.log` and is stopped when the scenario ends."""
+        process = Process(name, command, self.folder / f"{name}.log", env)
+        self.cleanup.callback(process.stop)
+        return process
+
+    def subfolder(self, name: str) -> Path:
+        path = self.folder / name
+        path.mkdir(parents=True, exist_ok=True)
+        return path

@@ -1,0 +1,1 @@
+"""One module per scenario, each with a docstring and `def run(context: Context) -> None`."""
