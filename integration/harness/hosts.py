@@ -44,7 +44,7 @@ def state_of(host: Json) -> str:
 
 def condition_of(host: Json, kind: str) -> Json:
     """The condition of that type, or an empty one."""
-    conditions: list[Json] = host.get("status", {}).get("conditions", [])
+    conditions: list[Json] = host.get("status", {}).get("conditions") or []
     return next((condition for condition in conditions if condition["type"] == kind), {})
 
 

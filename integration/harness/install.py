@@ -61,7 +61,8 @@ def conda_forge(name: str, *packages: str) -> Path:
     def build(folder: Path) -> None:
         expect(
             shutil.which("micromamba"),
-            f"micromamba is not on PATH; it is needed to install {', '.join(packages)}",
+            f"micromamba is needed to install {', '.join(packages)}: unpack bin/micromamba from "
+            "conda-forge's `micromamba` package into a folder on PATH",
         )
         # micromamba refuses a folder that it did not make.
         folder.rmdir()
