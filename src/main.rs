@@ -1,1 +1,24 @@
-fn main() {}
+//! metald provisions bare-metal servers through their BMCs, behind the Metal3 BareMetalHost API.
+
+mod cli;
+mod files;
+mod net;
+mod resources;
+mod store;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    // Fails only if a provider is already installed.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match cli::Cli::parse().run().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! What the daemon's listeners and clients share.
+
+pub mod guard;

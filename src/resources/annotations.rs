@@ -1,0 +1,117 @@
+//! The annotations that steer a host: Metal3's and our own.
+
+use serde::Deserialize;
+
+use super::meta::ObjectMeta;
+
+pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
+pub const DETACHED: &str = "baremetalhost.metal3.io/detached";
+pub const STATUS: &str = "baremetalhost.metal3.io/status";
+pub const REBOOT: &str = "reboot.metal3.io";
+pub const INSPECT: &str = "inspect.metal3.io";
+pub const HARDWARE_DETAILS: &str = "inspect.metal3.io/hardwaredetails";
+
+/// While present, the BMC is not contacted and deletion leaves the machine alone. The value says why.
+pub const HOLD: &str = "metald.io/hold";
+/// `true` or `false`: whether the ISO boots only once. Overrides the daemon's setting.
+pub const BOOT_ONCE: &str = "metald.io/boot-once";
+/// See [`Delivery`].
+pub const IMAGE_DELIVERY: &str = "metald.io/image-delivery";
+
+/// How an image reaches the BMC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// From our cache, over HTTP.
+    #[default]
+    Http,
+    /// From our cache, over HTTPS.
+    Https,
+    /// The BMC gets the source URL, once we have checked the image.
+    Direct,
+    /// The BMC gets the source URL, which we cannot or should not reach.
+    DirectUnchecked,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reboot {
+    pub hard: bool,
+    pub force: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Detach {
+    pub delay_deletion: bool,
+    pub force: bool,
+}
+
+pub fn is_reboot_key(key: &str) -> bool {
+    key.strip_prefix(REBOOT).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+pub fn parse_reboot(value: &str) -> Result<Reboot, String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Arguments {
+        mode: Option<String>,
+        force: bool,
+    }
+    if value.is_empty() {
+        return Ok(Reboot::default());
+    }
+    let Arguments { mode, force } = serde_json::from_str(value)
+        .map_err(|error| format!(r#"it must be empty or JSON such as {{"mode": "hard"}}: {error}"#))?;
+    match mode.as_deref() {
+        None | Some("" | "soft") => Ok(Reboot { hard: false, force }),
+        Some("hard") => Ok(Reboot { hard: true, force }),
+        Some(_) => Err(r#"its mode must be "soft" or "hard""#.to_owned()),
+    }
+}
+
+/// Any value detaches a host. Text that is not the expected JSON means the defaults.
+pub fn detach(metadata: &ObjectMeta) -> Option<Detach> {
+    let arguments: serde_json::Value = serde_json::from_str(metadata.annotation(DETACHED)?).unwrap_or_default();
+    Some(Detach { delay_deletion: arguments["deleteAction"] == "delay", force: arguments["force"] == true })
+}
+
+pub fn boot_once(metadata: &ObjectMeta) -> Result<Option<bool>, String> {
+    let parsed = metadata.annotation(BOOT_ONCE).map(str::parse).transpose();
+    parsed.map_err(|_| format!(r#"annotation {BOOT_ONCE} must be "true" or "false""#))
+}
+
+pub fn delivery(metadata: &ObjectMeta) -> Result<Delivery, String> {
+    match metadata.annotation(IMAGE_DELIVERY) {
+        None | Some("http") => Ok(Delivery::Http),
+        Some("https") => Ok(Delivery::Https),
+        Some("direct") => Ok(Delivery::Direct),
+        Some("direct-unchecked") => Ok(Delivery::DirectUnchecked),
+        Some(_) => Err(format!("annotation {IMAGE_DELIVERY} must be http, https, direct or direct-unchecked")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reboot_is_soft_unless_it_says_hard() {
+        assert_eq!(parse_reboot(""), Ok(Reboot::default()));
+        assert_eq!(parse_reboot(r#"{"force": true}"#), Ok(Reboot { hard: false, force: true }));
+        assert_eq!(parse_reboot(r#"{"mode": "hard"}"#), Ok(Reboot { hard: true, force: false }));
+        assert!(parse_reboot("hard").is_err() && parse_reboot(r#"{"mode": "Hard"}"#).is_err());
+    }
+
+    #[test]
+    fn only_the_reboot_prefix_and_its_keys_ask_for_a_reboot() {
+        assert!(is_reboot_key("reboot.metal3.io") && is_reboot_key("reboot.metal3.io/fence"));
+        assert!(!is_reboot_key("reboot.metal3.io.example/fence"));
+    }
+
+    #[test]
+    fn any_text_detaches() {
+        let with =
+            |value: &str| ObjectMeta { annotations: [(DETACHED.into(), value.into())].into(), ..Default::default() };
+        assert_eq!(detach(&ObjectMeta::default()), None);
+        assert_eq!(detach(&with("assisted-service-controller")), Some(Detach::default()));
+        assert_eq!(detach(&with(r#"{"deleteAction":"delay"}"#)), Some(Detach { delay_deletion: true, force: false }));
+    }
+}

@@ -1,0 +1,181 @@
+//! The kinds that metald knows, with what the API says about each.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::companions::{BmcEventSubscription, DataImage};
+use super::core::{Event, Namespace, Secret};
+use super::hardware::HardwareData;
+use super::host::BareMetalHost;
+use super::meta::ObjectMeta;
+use super::progress::HostProgress;
+use super::schema::structural_schema;
+
+/// The Rust type of a kind.
+pub trait Resource: Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
+    const KIND: Kind;
+
+    fn metadata(&self) -> &ObjectMeta;
+}
+
+macro_rules! kinds {
+    ($($name:ident),*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($name),* }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$name),*];
+
+            /// The OpenAPI v3 schema, in the form that a CustomResourceDefinition holds.
+            pub fn schema(self) -> &'static Value {
+                match self {$(
+                    Kind::$name => {
+                        static SCHEMA: LazyLock<Value> = LazyLock::new(structural_schema::<$name>);
+                        &SCHEMA
+                    }
+                )*}
+            }
+        }
+
+        $(impl Resource for $name {
+            const KIND: Kind = Kind::$name;
+
+            fn metadata(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+        })*
+    };
+}
+
+kinds!(Namespace, Secret, Event, BareMetalHost, HardwareData, DataImage, BmcEventSubscription, HostProgress);
+
+pub struct KindInfo {
+    pub name: &'static str,
+    /// Empty for Kubernetes' core group.
+    pub group: &'static str,
+    pub version: &'static str,
+    pub plural: &'static str,
+    pub short_names: &'static [&'static str],
+    pub namespaced: bool,
+    /// Whether `status` is written only through the status subresource.
+    pub has_status: bool,
+    /// A custom resource's printer columns.
+    pub columns: &'static [Column],
+}
+
+pub struct Column {
+    pub name: &'static str,
+    pub json_path: &'static str,
+    pub r#type: &'static str,
+    /// Shown only with `-o wide`.
+    pub wide: bool,
+    pub description: &'static str,
+}
+
+const fn column(name: &'static str, json_path: &'static str, description: &'static str) -> Column {
+    Column { name, json_path, r#type: "string", wide: false, description }
+}
+
+const AGE: Column = Column { r#type: "date", ..column("Age", ".metadata.creationTimestamp", "Time since creation") };
+
+const HOST_COLUMNS: &[Column] = &[
+    Column { wide: true, ..column("Status", ".status.operationalStatus", "The host's state of health") },
+    column("State", ".status.provisioning.state", "The lifecycle state"),
+    column("Consumer", ".spec.consumerRef.name", "Who is using the host"),
+    Column { wide: true, ..column("BMC", ".spec.bmc.address", "The BMC's address") },
+    column("Online", ".spec.online", "Whether the machine should be on"),
+    column("Error", ".status.errorType", "The operation that failed last"),
+    AGE,
+];
+
+const SUBSCRIPTION_COLUMNS: &[Column] = &[column("Error", ".status.error", "What failed last"), AGE];
+
+const CORE: KindInfo = KindInfo {
+    name: "",
+    group: "",
+    version: "v1",
+    plural: "",
+    short_names: &[],
+    namespaced: true,
+    has_status: false,
+    columns: &[],
+};
+
+const METAL3: KindInfo = KindInfo { group: "metal3.io", version: "v1alpha1", has_status: true, ..CORE };
+
+impl Kind {
+    pub fn info(self) -> &'static KindInfo {
+        match self {
+            Self::Namespace => &KindInfo {
+                name: "Namespace",
+                plural: "namespaces",
+                short_names: &["ns"],
+                namespaced: false,
+                has_status: true,
+                ..CORE
+            },
+            Self::Secret => &KindInfo { name: "Secret", plural: "secrets", ..CORE },
+            Self::Event => &KindInfo { name: "Event", plural: "events", short_names: &["ev"], ..CORE },
+            Self::BareMetalHost => &KindInfo {
+                name: "BareMetalHost",
+                plural: "baremetalhosts",
+                short_names: &["bmh", "bmhost"],
+                columns: HOST_COLUMNS,
+                ..METAL3
+            },
+            Self::HardwareData => &KindInfo {
+                name: "HardwareData",
+                plural: "hardwaredata",
+                short_names: &["hd"],
+                has_status: false,
+                columns: &[AGE],
+                ..METAL3
+            },
+            Self::DataImage => &KindInfo { name: "DataImage", plural: "dataimages", ..METAL3 },
+            Self::BmcEventSubscription => &KindInfo {
+                name: "BMCEventSubscription",
+                plural: "bmceventsubscriptions",
+                short_names: &["bes", "bmcevent"],
+                columns: SUBSCRIPTION_COLUMNS,
+                ..METAL3
+            },
+            Self::HostProgress => &KindInfo {
+                name: "HostProgress",
+                group: "metald.io",
+                plural: "hostprogresses",
+                has_status: false,
+                ..METAL3
+            },
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.info().name
+    }
+
+    pub fn api_version(self) -> String {
+        match self.info() {
+            KindInfo { group: "", version, .. } => (*version).to_owned(),
+            KindInfo { group, version, .. } => format!("{group}/{version}"),
+        }
+    }
+
+    /// Whether Kubernetes serves this kind as a custom resource.
+    pub fn is_custom(self) -> bool {
+        !self.info().group.is_empty()
+    }
+
+    pub fn from_type(api_version: &str, name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.name() == name && kind.api_version() == api_version)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,16 @@
+//! The kinds that metald stores, and the rules for their values. Nothing here does I/O.
+
+pub mod annotations;
+pub mod bmc_address;
+pub mod companions;
+pub mod core;
+pub mod fault;
+pub mod hardware;
+pub mod host;
+pub mod kind;
+pub mod mac;
+pub mod machine;
+pub mod meta;
+pub mod progress;
+pub mod schema;
+pub mod text;

@@ -1,0 +1,53 @@
+//! Makes text from outside fit to show.
+
+use url::Url;
+
+const MAX_QUOTED_CHARS: usize = 300;
+
+/// Scheme, host and port. The rest of a URL may be a secret.
+pub fn url_origin(url: &str) -> String {
+    let origin = Url::parse(url).ok().and_then(|url| {
+        let port = url.port_or_known_default().map(|port| format!(":{port}")).unwrap_or_default();
+        Some(format!("{}://{}{port}", url.scheme(), url.host_str()?))
+    });
+    origin.unwrap_or_else(|| "an invalid URL".to_owned())
+}
+
+/// A peer's words as one short line, without control characters, and with each URL cut to its origin.
+pub fn quoted(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let words = words.take(MAX_QUOTED_CHARS).map(|word| match word.find("://") {
+        Some(at) => {
+            let start = word[..at].trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
+            format!("{}{}", &word[..start], url_origin(&word[start..]))
+        }
+        None => word.to_owned(),
+    });
+    let line = words.collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((end, _)) => format!("{}...", &line[..end]),
+        None => line,
+    }
+}
+
+pub fn byte_size(bytes: u64) -> String {
+    humansize::format_size(bytes, humansize::BINARY.decimal_places(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_origin_has_no_login_path_or_query() {
+        assert_eq!(url_origin("https://user:pw@images.example/token/a.iso?key=1"), "https://images.example:443");
+        assert_eq!(url_origin("/token/a.iso"), "an invalid URL");
+    }
+
+    #[test]
+    fn quoted_text_is_one_short_line_without_url_paths() {
+        let said = "Cannot\n\u{1b}mount url='http://192.0.2.1:7180/secret.iso'.";
+        assert_eq!(quoted(said), "Cannot mount url='http://192.0.2.1:7180");
+        assert_eq!(quoted(&"é".repeat(1000)).chars().count(), MAX_QUOTED_CHARS + 3);
+    }
+}

@@ -1,0 +1,120 @@
+//! The sled database. Nothing else touches sled.
+//!
+//! Keys are `revision`, and `objects/API-VERSION KIND/NAMESPACE/NAME` with the object's JSON as the value.
+//! A Secret's value is encrypted whole, since annotations can repeat its data.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::cipher::Cipher;
+use super::memory::Change;
+use crate::resources::kind::Kind;
+use crate::store::Object;
+
+const REVISION_KEY: &str = "revision";
+/// Reads never reach sled, so its cache only has to hold the pages that are being written.
+const CACHE_BYTES: u64 = 8 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot open the store in {folder}: {cause}")]
+    Database { folder: PathBuf, cause: String },
+    #[error("cannot use the key file {file}: {cause}")]
+    Key { file: PathBuf, cause: String },
+    #[error("cannot start the store's writer: {0}")]
+    Thread(io::Error),
+}
+
+pub(super) struct Disk {
+    database: sled::Db,
+    cipher: Cipher,
+    log: File,
+    blob_folder: PathBuf,
+    synced_blobs: HashSet<OsString>,
+}
+
+impl Disk {
+    pub fn open(folder: &Path, key_file: &Path) -> Result<(Self, Vec<Object>, u64), OpenError> {
+        let failed = |cause: &dyn ToString| OpenError::Database { folder: folder.to_owned(), cause: cause.to_string() };
+        let bad_key = |cause: &dyn ToString| OpenError::Key { file: key_file.to_owned(), cause: cause.to_string() };
+
+        let database = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).open().map_err(|e| failed(&e))?;
+        let has_secrets = database.scan_prefix(prefix_of(Kind::Secret)).next().is_some();
+        if has_secrets && !key_file.exists() {
+            return Err(bad_key(&"it is missing, and the stored Secrets need it; restore it from a backup"));
+        }
+        let cipher = Cipher::load_or_create(key_file).map_err(|error| bad_key(&error))?;
+
+        let mut objects = Vec::new();
+        for &kind in Kind::ALL {
+            for entry in database.scan_prefix(prefix_of(kind)) {
+                let (key, value) = entry.map_err(|error| failed(&error))?;
+                let json = match kind {
+                    Kind::Secret => cipher.decrypt(&key, &value).ok_or_else(|| {
+                        bad_key(&"it does not decrypt the stored Secrets; restore the one that belongs to this store")
+                    })?,
+                    _ => value.to_vec(),
+                };
+                objects.push(Object::from_json(kind, json).map_err(|error| failed(&error))?);
+            }
+        }
+        let revision = match database.get(REVISION_KEY).map_err(|error| failed(&error))? {
+            Some(stored) => serde_json::from_slice(&stored).map_err(|error| failed(&error))?,
+            None => 0,
+        };
+
+        let log = File::open(folder.join("db")).map_err(|error| failed(&error))?;
+        // A new database's own files must survive a power cut too.
+        for path in [&folder.join("conf"), folder, &folder.join("..")] {
+            sync(path).map_err(|error| failed(&error))?;
+        }
+        let disk = Self { database, cipher, log, blob_folder: folder.join("blobs"), synced_blobs: HashSet::new() };
+        Ok((disk, objects, revision))
+    }
+
+    pub fn commit(&mut self, changes: &[Change], revision: u64) -> io::Result<()> {
+        let mut batch = sled::Batch::default();
+        for Change { object, removed, .. } in changes {
+            let key = format!("{}{}/{}", prefix_of(object.kind), object.metadata.namespace, object.metadata.name);
+            match object.kind {
+                _ if *removed => batch.remove(&*key),
+                Kind::Secret => batch.insert(&*key, self.cipher.encrypt(key.as_bytes(), object.json())?),
+                _ => batch.insert(&*key, &object.json()[..]),
+            }
+        }
+        batch.insert(REVISION_KEY, revision.to_string().as_bytes());
+        self.database.apply_batch(batch)?;
+        // sled's flush stops at the drive's cache, and never syncs the files that hold its large pages.
+        self.database.flush()?;
+        self.sync_new_blobs()?;
+        self.log.sync_all()
+    }
+
+    fn sync_new_blobs(&mut self) -> io::Result<()> {
+        let names = fs::read_dir(&self.blob_folder)?.map(|entry| Ok(entry?.file_name()));
+        let blobs = names.collect::<io::Result<HashSet<_>>>()?;
+        for name in blobs.difference(&self.synced_blobs) {
+            match sync(&self.blob_folder.join(name)) {
+                // sled has already replaced it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                result => result?,
+            }
+        }
+        if !blobs.is_subset(&self.synced_blobs) {
+            sync(&self.blob_folder)?;
+        }
+        self.synced_blobs = blobs;
+        Ok(())
+    }
+}
+
+fn prefix_of(kind: Kind) -> String {
+    format!("objects/{} {kind}/", kind.api_version())
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}

@@ -1,0 +1,84 @@
+//! An object of any kind, as the store holds it.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::StoreError;
+use crate::resources::kind::{Kind, Resource};
+use crate::resources::meta::ObjectMeta;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub kind: Kind,
+    /// Empty for kinds without a namespace.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// The object of another kind with the same name.
+    pub fn sibling(&self, kind: Kind) -> Self {
+        Self { kind, ..self.clone() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+/// Kept as JSON text, which is far smaller than a tree of values and ready to send.
+pub struct Object {
+    pub kind: Kind,
+    pub metadata: ObjectMeta,
+    json: Bytes,
+}
+
+impl Object {
+    pub fn from_json(kind: Kind, json: Vec<u8>) -> Result<Self, StoreError> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: ObjectMeta,
+        }
+        let Head { metadata } = serde_json::from_slice(&json)?;
+        Ok(Self { kind, metadata, json: json.into_boxed_slice().into() })
+    }
+
+    pub fn from_value(kind: Kind, value: &Value) -> Result<Self, StoreError> {
+        Self::from_json(kind, serde_json::to_vec(value)?)
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(self.kind, &self.metadata.namespace, &self.metadata.name)
+    }
+
+    pub fn json(&self) -> &Bytes {
+        &self.json
+    }
+
+    pub fn to_value(&self) -> Result<Value, StoreError> {
+        Ok(serde_json::from_slice(&self.json)?)
+    }
+
+    pub fn parse<T: Resource>(&self) -> Result<T, StoreError> {
+        Ok(serde_json::from_slice(&self.json)?)
+    }
+}
+
+/// Leaves the content out, since it may be a Secret's.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at version {}", self.key(), self.metadata.resource_version)
+    }
+}
