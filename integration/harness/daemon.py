@@ -64,7 +64,13 @@ class Daemon:
         return Api(self.endpoint())
 
     def wait_for(
-        self, what: str, probe: Callable[[], T | None], *, seconds: float, interval: float = 0.1
+        self,
+        what: str,
+        probe: Callable[[], T | None],
+        *,
+        seconds: float,
+        interval: float = 0.1,
+        explain: Callable[[], str] = str,
     ) -> T:
         """Like `checks.wait_for`, but gives up if the daemon dies, and explains a timeout."""
 
@@ -73,7 +79,11 @@ class Daemon:
             return probe()
 
         return wait_for(
-            what, probe_while_running, seconds=seconds, interval=interval, explain=self.explain
+            what,
+            probe_while_running,
+            seconds=seconds,
+            interval=interval,
+            explain=lambda: f"{explain()}\n{self.explain()}".lstrip(),
         )
 
     def explain(self) -> str:

@@ -9,8 +9,8 @@ BMC_PASSWORD = "password"
 SECRET_NAME = "bmc-login"
 
 
-def bmc_secret(name: str = SECRET_NAME) -> Json:
-    login = {"username": BMC_USERNAME, "password": BMC_PASSWORD}
+def bmc_secret(name: str = SECRET_NAME, *, password: str = BMC_PASSWORD) -> Json:
+    login = {"username": BMC_USERNAME, "password": password}
     return {
         "apiVersion": "v1",
         "kind": "Secret",
@@ -42,6 +42,10 @@ def state_of(host: Json) -> str:
     return str(host.get("status", {}).get("provisioning", {}).get("state", ""))
 
 
+def error_of(host: Json) -> str:
+    return str(host.get("status", {}).get("errorMessage", ""))
+
+
 def condition_of(host: Json, kind: str) -> Json:
     """The condition of that type, or an empty one."""
     conditions: list[Json] = host.get("status", {}).get("conditions") or []
@@ -51,7 +55,7 @@ def condition_of(host: Json, kind: str) -> Json:
 def describe(host: Json) -> str:
     """What the host itself says about why it is where it is."""
     lines = [f"host {name_of(host)} is {state_of(host)!r}"]
-    if error := host.get("status", {}).get("errorMessage"):
+    if error := error_of(host):
         lines.append(f"  errorMessage: {error}")
     for kind in ("Waiting", "ImageRead"):
         if condition := condition_of(host, kind):

@@ -22,7 +22,7 @@ def debian(*packages: str) -> None:
     if not missing:
         return
     expect(os.geteuid() == 0, f"run as root, or first: apt-get install {' '.join(missing)}")
-    print(f"installing Debian packages: {' '.join(missing)}")
+    print(f"installing Debian packages: {' '.join(missing)}", file=sys.stderr)
     update_debian_index()
     options = ["--yes", "--no-install-recommends", "--option=DPkg::Lock::Timeout=300"]
     output_of(

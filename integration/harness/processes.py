@@ -93,6 +93,16 @@ class Process:
         what = f"{self.name} to start"
         wait_for(what, probe, seconds=seconds, interval=0.02, explain=self.log_tail)
 
+    def cpu_seconds(self) -> float:
+        """User and system time so far, over all threads."""
+        after_name = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+
+    def peak_mib(self) -> float:
+        """The largest resident size so far."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
     def send(self, number: signal.Signals) -> None:
         # Once the child is reaped, its id may belong to someone else.
         if self._child.poll() is None:

@@ -1,0 +1,28 @@
+<!-- Machine type pc gets its CD on IDE. Software emulation runs anywhere. -->
+<domain type="qemu">
+  <name>$name</name>
+  <uuid>$uuid</uuid>
+  <memory unit="MiB">256</memory>
+  <vcpu>1</vcpu>
+  <os>
+    <type arch="x86_64" machine="pc">hvm</type>
+    $loader
+    <boot dev="hd"/>
+  </os>
+  <features><acpi/></features>
+  <devices>
+    <controller type="usb" model="none"/>
+    <disk type="file" device="disk">
+      <source file="$disk"/>
+      <target dev="vda" bus="virtio"/>
+    </disk>
+    <interface type="bridge">
+      <source bridge="br0"/>
+      <mac address="$mac"/>
+      <model type="virtio"/>
+      <rom enabled="no"/>
+    </interface>
+    <serial type="file"><source path="$serial" append="on"/></serial>
+    <memballoon model="none"/>
+  </devices>
+</domain>

@@ -1,0 +1,95 @@
+"""Runs `../shared/bench/bmc_fleet.py`: simulated BMCs that record what is done to them."""
+
+import http.client
+import json
+import sys
+from contextlib import closing
+from dataclasses import dataclass, fields
+
+from harness import hosts, isos
+from harness.api import HOSTS, Json
+from harness.checks import expect
+from harness.context import Context
+from harness.daemon import Daemon
+from harness.paths import shared
+from harness.ports import free_port
+
+LATENCY_MS = 50
+
+
+@dataclass(frozen=True)
+class Machine:
+    address: str
+    mac: str
+    requests: int
+    open_sessions: int
+    power_actions: list[str]
+    booted_at: float | None
+    boot_error: str | None
+
+
+class Fleet:
+    def __init__(self, context: Context, count: int) -> None:
+        script = shared("bench/bmc_fleet.py")
+        www = context.subfolder("www")
+        isos.write_small_iso(context, www / "live.iso")
+        self._control_port = free_port()
+        options = [
+            f"--count={count}",
+            f"--port={free_port()}",
+            f"--control-port={self._control_port}",
+            f"--latency-ms={LATENCY_MS}",
+            f"--www={www}",
+        ]
+        self.process = context.start("fleet", [sys.executable, script, *options])
+        self.process.wait_until_ready(self.machines)
+
+    def machines(self) -> list[Machine]:
+        connection = http.client.HTTPConnection("127.0.0.1", self._control_port, timeout=60)
+        with closing(connection):
+            connection.request("GET", "/stats")
+            reports = json.load(connection.getresponse())["hosts"]
+        return [Machine(*(report[field.name] for field in fields(Machine))) for report in reports]
+
+    def manifests(self) -> list[Json]:
+        """A host for each machine, in the order of `machines`."""
+        return [
+            hosts.live_iso_host(
+                f"host-{index:04}",
+                bmc=f"redfish-virtualmedia+{machine.address}/redfish/v1/Systems/1",
+                mac=machine.mac,
+                image=f"http://127.0.0.1:{self._control_port}/live.iso",
+            )
+            for index, machine in enumerate(self.machines())
+        ]
+
+    def expect_only_power_on(self) -> list[Machine]:
+        """Fail if any machine was reset or turned off. A repeated `On` is harmless."""
+        machines = self.machines()
+        for machine in machines:
+            expect(
+                set(machine.power_actions) <= {"On", "ForceOn"},
+                f"{machine.address} was sent {machine.power_actions}",
+            )
+        return machines
+
+    def wait_until_provisioned(self, daemon: Daemon, seconds: float) -> None:
+        """Wait until the fleet has seen every machine boot, and the daemon agrees."""
+
+        def unbooted() -> list[Machine]:
+            return [machine for machine in self.expect_only_power_on() if not machine.booted_at]
+
+        def all_provisioned() -> bool:
+            with daemon.connect() as api:
+                states = [hosts.state_of(host) for host in api.items(HOSTS)]
+            return states == ["provisioned"] * len(self.machines())
+
+        # Polled slowly, since the fleet answers its BMCs' requests on the same thread.
+        daemon.wait_for(
+            "every machine to boot",
+            lambda: not unbooted(),
+            seconds=seconds,
+            interval=0.5,
+            explain=lambda: "\n".join(map(str, unbooted()[:5])),
+        )
+        daemon.wait_for("every host to be provisioned", all_provisioned, seconds=60, interval=0.5)
