@@ -4,6 +4,7 @@ mod cli;
 mod files;
 mod net;
 mod resources;
+mod simulator;
 mod store;
 
 use std::process::ExitCode;

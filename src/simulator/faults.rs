@@ -1,0 +1,44 @@
+//! The ways in which a simulated BMC can be slow, wrong or absent.
+
+use std::time::Duration;
+
+/// The default is a BMC that behaves. "Writes" here leave out logging in and out.
+#[derive(Clone, Debug, Default)]
+pub struct Faults {
+    /// Added to every request.
+    pub latency: Duration,
+    /// Requests wait while this is set. When it is cleared, their connections are dropped with nothing done.
+    pub hang: bool,
+    /// This many of the next requests get a 503.
+    pub unavailable: usize,
+    /// This many of the next writes are carried out, and their connection is dropped with no answer.
+    pub drop_after_write: usize,
+    /// How long a machine stays in `PoweringOn` or `PoweringOff`.
+    pub power_transition: Duration,
+    /// The OS does not react to `GracefulShutdown` or `GracefulRestart`.
+    pub ignore_graceful_shutdown: bool,
+    /// Power commands are acknowledged and have no effect.
+    pub ignore_power_commands: bool,
+    /// The graceful reset types are neither listed nor accepted.
+    pub no_graceful_resets: bool,
+    /// A `Continuous` boot override gets a 400.
+    pub refuse_continuous: bool,
+    /// A PATCH without `If-Match` gets a 428. A stale one always gets a 412.
+    pub require_if_match: bool,
+    /// Writes to a system or a drive get a 202, and end this way after `task_duration`.
+    pub tasks: Option<TaskOutcome>,
+    pub task_duration: Duration,
+    /// Inserting media gets a 400.
+    pub refuse_insert: bool,
+    /// Systems have no `VirtualMedia`; only their managers do.
+    pub media_only_under_manager: bool,
+    /// The firmware never fetches the ISO, as when the BMC has no route to it.
+    pub never_read_iso: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskOutcome {
+    Succeed,
+    /// The write has no effect.
+    Fail,
+}

@@ -1,0 +1,102 @@
+//! Power transitions, and the boot that follows a power-on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::StatusCode;
+use reqwest::header::{CONTENT_LENGTH, RANGE};
+use url::{Host, Url};
+
+use super::images::{DESCRIPTOR_OFFSET, SECTOR, volume_label};
+use super::state::{Boot, BootOverride, Power, Shared, State};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub fn power_on(shared: &Arc<Shared>, state: &mut State, system: usize) {
+    transition(shared, state, system, Power::PoweringOn, boot);
+}
+
+pub fn power_off(shared: &Arc<Shared>, state: &mut State, system: usize) {
+    transition(shared, state, system, Power::PoweringOff, |_, state, system| {
+        state.machines[system].set_power(Power::Off);
+    });
+}
+
+fn transition(
+    shared: &Arc<Shared>,
+    state: &mut State,
+    system: usize,
+    meanwhile: Power,
+    finish: fn(&Arc<Shared>, &mut State, usize),
+) {
+    let duration = state.faults.power_transition;
+    if duration.is_zero() {
+        return finish(shared, state, system);
+    }
+    state.machines[system].set_power(meanwhile);
+    let (shared, begun_at) = (shared.clone(), state.machines[system].power_changes);
+    tokio::spawn(async move {
+        tokio::time::sleep(duration).await;
+        let mut state = shared.lock();
+        if state.machines[system].power_changes == begun_at {
+            finish(&shared, &mut state, system);
+        }
+    });
+}
+
+fn boot(shared: &Arc<Shared>, state: &mut State, system: usize) {
+    let machine = &mut state.machines[system];
+    machine.set_power(Power::On);
+    machine.booted_securely = machine.secure_boot;
+    let from_cd = machine.boot_override.target == "Cd" && machine.boot_override.enabled != "Disabled";
+    if machine.boot_override.enabled == "Once" {
+        machine.boot_override = BootOverride::default();
+    }
+    match machine.cd.clone().filter(|_| from_cd) {
+        None => machine.boots.push(Boot::Disk),
+        Some(_) if state.faults.never_read_iso => machine.boots.push(Boot::Failed("the ISO was never read".into())),
+        Some(url) => {
+            let shared = shared.clone();
+            tokio::spawn(async move {
+                let boot = read_label(&url).await.map_or_else(Boot::Failed, |label| Boot::Iso { label });
+                shared.lock().machines[system].boots.push(boot);
+            });
+        }
+    }
+}
+
+/// Mounts the URL as a BMC does: HEAD, then ranges, with no redirects and no check of the certificate.
+async fn read_label(url: &str) -> Result<String, String> {
+    let url = Url::parse(url).ok().filter(is_loopback).ok_or("a simulated machine reads only loopback URLs")?;
+    let failed = |error: reqwest::Error| error.without_url().to_string();
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_danger_accept_invalid_certs(true)
+        .timeout(READ_TIMEOUT)
+        .build()
+        .map_err(failed)?;
+
+    let head = client.head(url.clone()).send().await.map_err(failed)?;
+    if head.status() != StatusCode::OK {
+        return Err(format!("HEAD was answered with {}", head.status()));
+    }
+    if !head.headers().contains_key(CONTENT_LENGTH) {
+        return Err("HEAD gave no Content-Length".into());
+    }
+    let range = format!("bytes={DESCRIPTOR_OFFSET}-{}", DESCRIPTOR_OFFSET + SECTOR - 1);
+    let part = client.get(url).header(RANGE, range).send().await.map_err(failed)?;
+    if part.status() != StatusCode::PARTIAL_CONTENT || part.content_length() != Some(SECTOR as u64) {
+        return Err(format!("a range was answered with {} and not with one sector", part.status()));
+    }
+    volume_label(&part.bytes().await.map_err(failed)?).ok_or_else(|| "the image is not an ISO".into())
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost",
+        None => false,
+    }
+}

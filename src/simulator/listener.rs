@@ -1,0 +1,87 @@
+//! An HTTP server on a free loopback port, whose handler may drop a connection in place of answering.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
+
+/// `None` drops the connection.
+pub type Answer = Option<Response<Full<Bytes>>>;
+
+pub struct Listener {
+    address: SocketAddr,
+    _accepting: AbortOnDropHandle<()>,
+}
+
+impl Listener {
+    pub async fn start<H, F>(tls: Option<TlsAcceptor>, handler: H) -> io::Result<Self>
+    where
+        H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Answer> + Send + 'static,
+    {
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = socket.local_addr()?;
+        let accepting = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = socket.accept().await {
+                while connections.try_join_next().is_some() {}
+                connections.spawn(serve(stream, tls.clone(), handler.clone()));
+            }
+        });
+        Ok(Self { address, _accepting: AbortOnDropHandle::new(accepting) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+async fn serve<H, F>(stream: TcpStream, tls: Option<TlsAcceptor>, handler: H) -> io::Result<()>
+where
+    H: Fn(Request<Incoming>) -> F,
+    F: Future<Output = Answer>,
+{
+    stream.set_nodelay(true)?;
+    let stream = match tls {
+        Some(acceptor) => Either::Left(acceptor.accept(stream).await?),
+        None => Either::Right(stream),
+    };
+    let service = service_fn(move |request| handler(request).map(|answer| answer.ok_or("dropped on purpose")));
+    http1::Builder::new().serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+}
+
+/// A new certificate for `127.0.0.1` and `localhost`.
+pub struct SelfSigned {
+    pub pem: String,
+    pub acceptor: TlsAcceptor,
+}
+
+impl SelfSigned {
+    pub fn generate() -> io::Result<Self> {
+        let names = ["127.0.0.1".to_owned(), "localhost".to_owned()];
+        let made = rcgen::generate_simple_self_signed(names).map_err(io::Error::other)?;
+        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| {
+                builder.with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key.into())
+            })
+            .map_err(io::Error::other)?;
+        Ok(Self { pem: made.cert.pem(), acceptor: Arc::new(config).into() })
+    }
+}

@@ -1,0 +1,157 @@
+//! What a simulated BMC and its machines remember.
+
+use std::collections::BTreeMap;
+
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::Value;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use super::Options;
+use super::faults::Faults;
+use super::reply::Reply;
+
+pub struct Shared {
+    state: Mutex<State>,
+    pub faults_changed: Notify,
+}
+
+impl Shared {
+    pub fn new(options: Options) -> Self {
+        let machines = (0..options.systems).map(|_| Machine::new()).collect();
+        Self { state: Mutex::new(State { options, machines, ..State::default() }), faults_changed: Notify::new() }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+}
+
+#[derive(Default)]
+pub struct State {
+    pub options: Options,
+    pub faults: Faults,
+    pub machines: Vec<Machine>,
+    /// Tokens, by the session's id.
+    pub sessions: BTreeMap<String, String>,
+    pub subscriptions: BTreeMap<String, Value>,
+    /// Each task's result, once it has ended.
+    pub tasks: BTreeMap<String, Option<Reply>>,
+    pub writes: Vec<Write>,
+    pub requests: usize,
+    pub login_attempts: usize,
+    pub failed_logins: usize,
+    last_id: u64,
+}
+
+impl State {
+    pub fn new_id(&mut self) -> String {
+        self.last_id += 1;
+        self.last_id.to_string()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub method: String,
+    pub path: String,
+    /// Null when there was none.
+    pub body: Value,
+    pub status: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Machine {
+    pub uuid: String,
+    pub serial: String,
+    /// In lower case. The BMC reports them in upper case, as real ones do.
+    pub macs: Vec<String>,
+    /// `OK`, `Warning` or `Critical`.
+    pub health: String,
+    pub power: Power,
+    pub boot_override: BootOverride,
+    /// `UEFI` or `Legacy`.
+    pub boot_mode: String,
+    /// Takes effect at the next boot.
+    pub secure_boot: bool,
+    pub booted_securely: bool,
+    /// The URL in the virtual CD drive.
+    pub cd: Option<String>,
+    /// The URL in the second virtual drive, from which the machine never boots.
+    pub data_drive: Option<String>,
+    pub boots: Vec<Boot>,
+    /// Lets a delayed transition notice that a later change overtook it.
+    pub(super) power_changes: u64,
+}
+
+impl Machine {
+    fn new() -> Self {
+        let [a, b, c, d, e]: [u8; 5] = rand::random();
+        let mac = |port: u8| [0x02 | (port << 4), a, b, c, d, e].map(|byte| format!("{byte:02x}")).join(":");
+        Self {
+            uuid: Uuid::new_v4().to_string(),
+            serial: format!("SIM{}", hex::encode_upper([a, b, c, d, e])),
+            macs: vec![mac(0), mac(1)],
+            health: "OK".into(),
+            power: Power::Off,
+            boot_override: BootOverride::default(),
+            boot_mode: "UEFI".into(),
+            secure_boot: false,
+            booted_securely: false,
+            cd: None,
+            data_drive: None,
+            boots: Vec::new(),
+            power_changes: 0,
+        }
+    }
+
+    pub fn set_power(&mut self, power: Power) {
+        self.power = power;
+        self.power_changes += 1;
+    }
+
+    /// The volume label of each ISO that the machine has booted, oldest first.
+    pub fn booted_labels(&self) -> Vec<String> {
+        let label = |boot: &Boot| if let Boot::Iso { label } = boot { Some(label.clone()) } else { None };
+        self.boots.iter().filter_map(label).collect()
+    }
+}
+
+/// Named as in Redfish's `PowerState`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Power {
+    On,
+    Off,
+    PoweringOn,
+    PoweringOff,
+}
+
+/// Redfish's `BootSourceOverrideTarget` and `BootSourceOverrideEnabled`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BootOverride {
+    pub target: String,
+    pub enabled: String,
+}
+
+impl BootOverride {
+    pub fn new(target: &str, enabled: &str) -> Self {
+        Self { target: target.to_owned(), enabled: enabled.to_owned() }
+    }
+}
+
+impl Default for BootOverride {
+    fn default() -> Self {
+        Self::new("None", "Disabled")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Boot {
+    Iso {
+        label: String,
+    },
+    /// There was no override to the CD, or nothing in the drive.
+    Disk,
+    /// The ISO could not be read, and why.
+    Failed(String),
+}
