@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, for wiring and printing only.
 
+mod client;
 mod serve;
 
 use clap::{Parser, Subcommand};
