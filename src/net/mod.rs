@@ -1,3 +1,6 @@
 //! What the daemon's listeners and clients share.
 
 pub mod guard;
+pub mod listener;
+pub mod pki;
+pub mod reloading;

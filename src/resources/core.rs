@@ -101,6 +101,7 @@ pub struct Event {
     /// When it last happened.
     pub last_timestamp: Option<Time>,
     /// How often it happened.
+    #[schemars(extend("x-format" = "int32"))]
     pub count: Option<i32>,
     /// `Normal` or `Warning`.
     pub r#type: Option<String>,
@@ -134,6 +135,7 @@ pub struct EventSource {
 #[serde(default, rename_all = "camelCase")]
 pub struct EventSeries {
     /// How many there were.
+    #[schemars(extend("x-format" = "int32"))]
     pub count: Option<i32>,
     /// When the last one was seen.
     pub last_observed_time: Option<Timestamp>,

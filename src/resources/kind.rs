@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::companions::{BmcEventSubscription, DataImage};
@@ -38,6 +38,11 @@ macro_rules! kinds {
                         &SCHEMA
                     }
                 )*}
+            }
+
+            /// Fails unless `object` parses into this kind's Rust type.
+            pub fn check_type(self, object: &Value) -> serde_json::Result<()> {
+                match self {$(Kind::$name => $name::deserialize(object).map(drop)),*}
             }
         }
 

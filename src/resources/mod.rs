@@ -1,5 +1,6 @@
 //! The kinds that metald stores, and the rules for their values. Nothing here does I/O.
 
+pub mod admission;
 pub mod annotations;
 pub mod bmc_address;
 pub mod companions;
@@ -14,3 +15,4 @@ pub mod meta;
 pub mod progress;
 pub mod schema;
 pub mod text;
+pub mod validation;

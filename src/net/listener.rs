@@ -1,0 +1,200 @@
+//! Serves a router over HTTP/1.1, with or without TLS.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::sync::CancellationToken;
+
+const MAX_CONNECTIONS: usize = 32_768;
+/// Bounds a request's head, and what is buffered for a slow reader.
+const MAX_BUFFER_BYTES: usize = 256 << 10;
+/// For the TLS handshake, and again for the first request's head. A BMC's processor is slow.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// A BMC keeps its connection for as long as the ISO is attached, and some never reconnect.
+const IDLE_TIMEOUT: Duration = Duration::from_hours(24);
+/// Finds peers that vanished without closing.
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
+const ACCEPT_RETRY: Duration = Duration::from_millis(250);
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+/// The chain that a TLS client showed and proved it has the key for, leaf first.
+#[derive(Clone)]
+pub struct ClientCertificates(pub Arc<[CertificateDer<'static>]>);
+
+/// Runs until `stop`. Requests carry `ConnectInfo<SocketAddr>`, and [`ClientCertificates`] if there are any.
+pub async fn serve(listener: TcpListener, tls: Option<Arc<ServerConfig>>, router: Router, stop: CancellationToken) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = stop.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, peer)) => {
+                    let connection = Connection { peer, router: router.clone(), stop: stop.clone() };
+                    connections.spawn(connection.run(stream, tls.clone()));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    // Usually the process is out of file descriptors, which passes.
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_RETRY).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    let all_done = async { while connections.join_next().await.is_some() {} };
+    if timeout(STOP_GRACE, all_done).await.is_err() {
+        connections.shutdown().await;
+    }
+}
+
+struct Connection {
+    peer: SocketAddr,
+    router: Router,
+    stop: CancellationToken,
+}
+
+impl Connection {
+    async fn run(self, stream: TcpStream, tls: Option<Arc<ServerConfig>>) {
+        if let Err(error) = self.set_up_and_serve(stream, tls).await {
+            tracing::debug!(peer = %self.peer, %error, "connection ended");
+        }
+    }
+
+    async fn set_up_and_serve(&self, stream: TcpStream, tls: Option<Arc<ServerConfig>>) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
+        let Some(tls) = tls else { return self.answer_requests(stream, None).await };
+        let handshake = Box::pin(timeout(GREETING_TIMEOUT, handshake(stream, tls)));
+        let Some(stream) = self.stop.run_until_cancelled(handshake).await else { return Ok(()) };
+        let stream = Box::new(stream??);
+        let certificates = stream.get_ref().1.peer_certificates().map(|chain| ClientCertificates(chain.into()));
+        self.answer_requests(stream, certificates).await
+    }
+
+    async fn answer_requests(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        certificates: Option<ClientCertificates>,
+    ) -> io::Result<()> {
+        let router = TowerToHyperService::new(self.router.clone());
+        let first_request = Notify::new();
+        let service = service_fn(|mut request| {
+            first_request.notify_one();
+            request.extensions_mut().insert(ConnectInfo(self.peer));
+            if let Some(certificates) = &certificates {
+                request.extensions_mut().insert(certificates.clone());
+            }
+            router.call(request)
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            // hyper counts the wait between requests as part of the next head.
+            .header_read_timeout(IDLE_TIMEOUT)
+            .max_buf_size(MAX_BUFFER_BYTES)
+            // Some BMCs compare header names letter for letter.
+            .title_case_headers(true)
+            .serve_connection(TokioIo::new(stream), service);
+        tokio::pin!(connection);
+        tokio::select! {
+            ended = &mut connection => return ended.map_err(io::Error::other),
+            Err(silence) = timeout(GREETING_TIMEOUT, first_request.notified()) => return Err(silence.into()),
+            () = self.stop.cancelled() => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await.map_err(io::Error::other)
+    }
+}
+
+async fn handshake(mut stream: TcpStream, tls: Arc<ServerConfig>) -> io::Result<TlsStream<TcpStream>> {
+    let mut start = [0; 1024];
+    stream.peek(&mut start[..1]).await?;
+    // No TLS record starts with a letter, and every HTTP method does.
+    if start[0].is_ascii_uppercase() {
+        // Closing with unread input would reset the connection and lose the answer.
+        let _request = stream.read(&mut start).await?;
+        stream.write_all(b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTPS. Use an https:// URL.\n").await?;
+        return Err(io::Error::other("plain HTTP on a TLS port"));
+    }
+    TlsAcceptor::from(tls).accept(stream).await
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use tokio::task::JoinHandle;
+
+    use super::*;
+    use crate::net::pki::{Pki, server_config};
+
+    const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n";
+
+    async fn start(tls: Option<Arc<ServerConfig>>, router: Router) -> (SocketAddr, CancellationToken, JoinHandle<()>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, stop) = (listener.local_addr().unwrap(), CancellationToken::new());
+        (address, stop.clone(), tokio::spawn(serve(listener, tls, router, stop)))
+    }
+
+    async fn ask(stream: &mut TcpStream) -> String {
+        stream.write_all(REQUEST).await.unwrap();
+        let mut answer = vec![0; 1024];
+        let length = stream.read(&mut answer).await.unwrap();
+        String::from_utf8_lossy(&answer[..length]).into_owned()
+    }
+
+    #[tokio::test]
+    async fn a_silent_connection_is_closed_and_one_that_has_asked_is_kept() {
+        let (address, ..) = start(None, Router::new().route("/", get(async || "hello"))).await;
+        let mut silent = TcpStream::connect(address).await.unwrap();
+        let mut used = TcpStream::connect(address).await.unwrap();
+        assert!(ask(&mut used).await.contains("\r\nContent-Length: 5\r\n"));
+        tokio::time::pause();
+        sleep(Duration::from_hours(1)).await;
+        tokio::time::resume();
+        assert_eq!(silent.read(&mut [0]).await.unwrap(), 0);
+        assert!(ask(&mut used).await.ends_with("hello"));
+    }
+
+    #[tokio::test]
+    async fn a_request_in_flight_is_answered_after_the_stop() {
+        let entered = Arc::new(Notify::new());
+        let announce = entered.clone();
+        let slow = async move || {
+            announce.notify_one();
+            sleep(Duration::from_millis(50)).await;
+            "late"
+        };
+        let (address, stop, server) = start(None, Router::new().route("/", get(slow))).await;
+        let asking = tokio::spawn(async move { ask(&mut TcpStream::connect(address).await.unwrap()).await });
+        entered.notified().await;
+        stop.cancel();
+        server.await.unwrap();
+        assert!(asking.await.unwrap().ends_with("late"));
+    }
+
+    #[tokio::test]
+    async fn plain_http_on_the_tls_port_is_told_so() {
+        let pki = Pki::load_or_create(tempfile::tempdir().unwrap().path()).unwrap();
+        let tls = server_config(pki.identity(&["127.0.0.1".to_owned()]).unwrap(), None).unwrap();
+        let (address, ..) = start(Some(tls), Router::new()).await;
+        assert!(ask(&mut TcpStream::connect(address).await.unwrap()).await.contains("speaks HTTPS"));
+    }
+}
