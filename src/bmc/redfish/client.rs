@@ -1,0 +1,262 @@
+//! The conventions that all Redfish resources share: retries, collections, ETags and tasks.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
+use serde_json::Value;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{sleep, timeout};
+
+use super::answer::{Answer, Failure, tolerate};
+use super::diagnosis::Breakdown;
+use super::json::{Lenient, canonical};
+use super::login::{LoginError, Root};
+use super::request::{Effect, Request};
+use super::session::{Sent, Session, Sessions};
+use crate::bmc::Access;
+use crate::resources::bmc_address::BmcAddress;
+use crate::resources::fault::{Fault, FaultKind};
+
+/// Retries here only bridge a hiccup. Longer waits belong to the caller, who can show them.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(600)];
+const RETRY_BUDGET: Duration = Duration::from_secs(2);
+const FIRST_TASK_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_TASK_PAUSE: Duration = Duration::from_secs(2);
+const MAX_READS_PER_HOST: usize = 4;
+const MAX_MEMBERS: usize = 2048;
+const MAX_PAGES: usize = 64;
+
+pub struct Client {
+    session: Arc<Session>,
+    secret_name: String,
+    named_system: Option<String>,
+    reads: Semaphore,
+    writer: Arc<Mutex<()>>,
+}
+
+impl Client {
+    pub fn new(sessions: &Arc<Sessions>, access: Access) -> Result<Self, Fault> {
+        Ok(Self {
+            session: sessions.join(&access)?,
+            secret_name: access.secret_name,
+            named_system: access.address.system,
+            reads: Semaphore::new(MAX_READS_PER_HOST),
+            writer: Arc::default(),
+        })
+    }
+
+    pub fn bmc(&self) -> &BmcAddress {
+        &self.session.endpoint().address
+    }
+
+    /// A fault whose message is the BMC's address followed by `what`.
+    pub fn fault(&self, kind: FaultKind, what: impl std::fmt::Display) -> Fault {
+        Fault::new(kind, format!("BMC {} {what}", self.bmc()))
+    }
+
+    /// From now on, takes turns with every other writer to this system.
+    pub fn write_to(&mut self, system: &str) {
+        self.writer = self.session.endpoint().writer(system);
+    }
+
+    pub fn forget_refusal(&self) {
+        self.session.forget_refusal();
+    }
+
+    pub async fn close(self) {
+        self.session.leave().await;
+    }
+
+    pub async fn root(&self) -> Result<Root, Fault> {
+        let ticket = self.session.ticket(self.named_system.as_deref()).await;
+        Ok(ticket.map_err(|error| self.login_fault(error))?.root.clone())
+    }
+
+    /// The answer's body is a JSON object.
+    pub async fn get(&self, link: &str, purpose: &str) -> Result<Answer, Failure> {
+        let _turn = self.reads.acquire().await;
+        let answer = self.send(&Request::get(link, purpose)).await?;
+        if answer.body.is_object() {
+            return Ok(answer);
+        }
+        let message = format!(
+            "BMC {} sent something other than JSON when asked to {purpose}; \
+             if this lasts, check spec.bmc.address or restart the BMC",
+            self.bmc()
+        );
+        Err(answer.failure(FaultKind::Transient, message))
+    }
+
+    /// The links in a collection, from all of its pages, each once.
+    pub async fn members(&self, collection: &str, purpose: &str) -> Result<Vec<String>, Failure> {
+        let (mut members, mut seen) = (Vec::new(), HashSet::new());
+        let mut link = collection.to_owned();
+        for _ in 0..MAX_PAGES {
+            let page = self.get(&link, purpose).await?.body;
+            members.extend(page["Members"].links().into_iter().filter(|member| seen.insert(canonical(member))));
+            self.limit_members(&members, purpose)?;
+            match page["Members@odata.nextLink"].text() {
+                Some(next) if next == link => break,
+                Some(next) => next.clone_into(&mut link),
+                None => return Ok(members),
+            }
+        }
+        let what = format!(
+            "sent a list that loops or has more than {MAX_PAGES} pages when asked to {purpose}; update its firmware"
+        );
+        Err(self.fault(FaultKind::Refused, what).into())
+    }
+
+    /// Reads a few at a time and keeps, in order, what `extract` takes from each. Skips `harmless` failures.
+    pub async fn get_each<T: Send>(
+        &self,
+        links: Vec<String>,
+        purpose: &str,
+        harmless: fn(&Failure) -> bool,
+        extract: fn(String, &Answer) -> T,
+    ) -> Result<Vec<T>, Failure> {
+        self.limit_members(&links, purpose)?;
+        let reads = stream::iter(links).map(|link| async move {
+            Ok::<_, Failure>(tolerate(self.get(&link, purpose).await, harmless)?.map(|answer| extract(link, &answer)))
+        });
+        let found: Vec<_> = reads.buffered(MAX_READS_PER_HOST).boxed().try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    fn limit_members(&self, links: &[String], purpose: &str) -> Result<(), Fault> {
+        if links.len() <= MAX_MEMBERS {
+            return Ok(());
+        }
+        let what = format!(
+            "listed more than the limit of {MAX_MEMBERS} members when asked to {purpose}; check spec.bmc.address"
+        );
+        Err(self.fault(FaultKind::Refused, what))
+    }
+
+    /// Sends a write, and waits for the task if the BMC starts one.
+    pub async fn write(&self, request: &Request<'_>) -> Result<Answer, Failure> {
+        let _turn = self.writer.lock().await;
+        let answer = self.send(request).await?;
+        let task = answer.header("location").map(str::to_owned).or_else(|| answer.body.link());
+        let Some(task) = task.filter(|_| answer.status == StatusCode::ACCEPTED) else { return Ok(answer) };
+        timeout(request.timeout(), Box::pin(self.follow_task(&task, request))).await.unwrap_or_else(|_| {
+            let (purpose, seconds) = (request.purpose, request.timeout().as_secs());
+            let what = format!("did not finish its task to {purpose} within {seconds} s; check the BMC's job queue");
+            Err(self.fault(FaultKind::Unanswered, what).into())
+        })
+    }
+
+    /// Sends a PATCH with the ETag of an earlier reading. If the BMC objects to that, tries a fresh ETag, its strong
+    /// form, none, and `*`: each is the only one that some BMC takes.
+    pub async fn patch(&self, request: &Request<'_>, etag: Option<&str>) -> Result<(), Failure> {
+        let objects = |result: &Result<Answer, Failure>| result.as_ref().is_err_and(|why| why.has_status(&[412, 428]));
+        let mut result = self.write(&Request { if_match: etag, ..request.clone() }).await;
+        if objects(&result) {
+            let fresh = self.get(request.link, request.purpose).await?.etag();
+            let strong = fresh.as_deref().map(|fresh| fresh.trim_start_matches("W/"));
+            let mut tried = vec![etag];
+            for if_match in [fresh.as_deref(), strong, None, Some("*")] {
+                if objects(&result) && !tried.contains(&if_match) {
+                    tried.push(if_match);
+                    result = self.write(&Request { if_match, ..request.clone() }).await;
+                }
+            }
+        }
+        result.map(drop)
+    }
+
+    async fn follow_task(&self, task: &str, write: &Request<'_>) -> Result<Answer, Failure> {
+        let purpose = write.purpose;
+        let poll = Request::get(task, purpose).remedy(write.remedy).hiding(write.secrets);
+        let mut pause = FIRST_TASK_PAUSE;
+        loop {
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_TASK_PAUSE);
+            let answer = match self.send(&poll).await {
+                Ok(answer) => answer,
+                // The monitor's last answer is the write's own.
+                Err(failure) if failure.fault.kind == FaultKind::Refused && failure.has_status(&[400, 409, 422]) => {
+                    return Err(failure);
+                }
+                Err(failure) if failure.has_status(&[500]) => return Err(failure.with_kind(FaultKind::Unanswered)),
+                Err(_) => {
+                    let what =
+                        format!("accepted the request to {purpose}, but its task was lost; check the BMC's job queue");
+                    return Err(self.fault(FaultKind::Unanswered, what).into());
+                }
+            };
+            match task_succeeded(&answer) {
+                Some(true) => return Ok(answer),
+                Some(false) => {
+                    let what =
+                        format!("failed in its task to {purpose}{}; {}", answer.complaint.quotation(), write.remedy);
+                    return Err(self.fault(FaultKind::Refused, what).into());
+                }
+                None => pause = answer.retry_after().map_or(pause, |asked| asked.clamp(pause, LONGEST_TASK_PAUSE)),
+            }
+        }
+    }
+
+    async fn send(&self, request: &Request<'_>) -> Result<Answer, Failure> {
+        let mut budget = RETRY_BUDGET;
+        let mut retries = 0;
+        loop {
+            let sent = Box::pin(self.session.send(request, self.named_system.as_deref())).await;
+            let sent = sent.map_err(|error| self.login_fault(error))?;
+            match (retry_pause(request, &sent, retries), sent) {
+                (Some(pause), _) if !budget.is_zero() => {
+                    sleep(pause.min(budget)).await;
+                    budget = budget.saturating_sub(pause);
+                    retries += 1;
+                }
+                (_, Sent::Answered(answer)) => return answer.accepted(self.bmc(), request),
+                (_, Sent::Broke(breakdown)) => return Err(breakdown.fault(self.bmc(), request).into()),
+            }
+        }
+    }
+
+    fn login_fault(&self, error: LoginError) -> Fault {
+        match error {
+            LoginError::Failed(fault) => fault,
+            LoginError::Refused(answer) => self.fault(
+                FaultKind::Access,
+                format!(
+                    "refused the login ({answer}); correct the username or password in Secret {}, \
+                     and check that the account is not locked",
+                    self.secret_name
+                ),
+            ),
+        }
+    }
+}
+
+/// How long to wait before sending again, if that is safe and may help.
+fn retry_pause(request: &Request, sent: &Sent, retries: usize) -> Option<Duration> {
+    let pause = *RETRY_PAUSES.get(retries)?;
+    match sent {
+        _ if request.effect == Effect::Power => None,
+        Sent::Answered(answer) if answer.is_busy() => Some(answer.retry_after().unwrap_or_default().max(pause)),
+        _ if request.is_write() => None,
+        Sent::Answered(answer) => match answer.status.as_u16() {
+            // Often permanent, for a part of the tree that the BMC cannot show.
+            500 => (retries == 0).then_some(pause),
+            502 | 504 => Some(pause),
+            _ => None,
+        },
+        Sent::Broke(breakdown) => matches!(breakdown, Breakdown::Cut | Breakdown::HandshakeCut).then_some(pause),
+    }
+}
+
+/// `None` while the task runs. The answer is a task monitor's or a Task's.
+fn task_succeeded(answer: &Answer) -> Option<bool> {
+    let task: &Value = &answer.body;
+    match task["TaskState"].text() {
+        Some("Completed") => Some(!task["TaskStatus"].is("Critical")),
+        Some("Exception" | "Killed" | "Cancelled") => Some(false),
+        Some(_) => None,
+        None => (answer.status != StatusCode::ACCEPTED).then_some(true),
+    }
+}

@@ -1,0 +1,202 @@
+//! One HTTP exchange with one BMC. Nothing else in this client touches the network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{ACCEPT, ACCEPT_ENCODING, IF_MATCH};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use rustls::ClientConfig;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+use url::Url;
+
+use super::answer::Answer;
+use super::diagnosis::Breakdown;
+use super::request::{Effect, Request};
+use crate::bmc::weak_map::WeakMap;
+use crate::net::guard::NetworkGuard;
+use crate::resources::bmc_address::BmcAddress;
+use crate::resources::fault::{Fault, FaultKind};
+
+pub const SERVICE_ROOT: &str = "/redfish/v1/";
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_BODY_MIB: usize = 2;
+const MAX_REDIRECTS: usize = 3;
+const MAX_REQUESTS_PER_BMC: usize = 8;
+const MAX_TRANSFERS_PER_BMC: usize = 4;
+
+/// One HTTP client for each TLS policy, and the limits of every BMC in use.
+pub struct Http {
+    guard: NetworkGuard,
+    verifying: reqwest::Client,
+    trusting: reqwest::Client,
+    limits: WeakMap<String, Limits>,
+}
+
+/// Shared by all who use one host and port, whatever their login.
+struct Limits {
+    requests: Semaphore,
+    /// Counted apart, so that slow downloads cannot starve the readings of other systems.
+    transfers: Semaphore,
+    writers: WeakMap<String, Mutex<()>>,
+}
+
+impl Http {
+    pub fn new(guard: NetworkGuard, verifying: ClientConfig, trusting: ClientConfig) -> reqwest::Result<Self> {
+        let client = |tls: ClientConfig| {
+            guard
+                .client_builder()
+                .tls_backend_preconfigured(tls)
+                .connect_timeout(CONNECT_TIMEOUT)
+                // Some BMCs reset a connection that is used again, which would leave a write in doubt.
+                .pool_max_idle_per_host(0)
+                .retry(reqwest::retry::never())
+                .http1_only()
+                .http1_title_case_headers()
+                .default_headers(HeaderMap::from_iter([
+                    (ACCEPT, HeaderValue::from_static("application/json")),
+                    (ACCEPT_ENCODING, HeaderValue::from_static("identity")),
+                    (HeaderName::from_static("odata-version"), HeaderValue::from_static("4.0")),
+                ]))
+                .build()
+        };
+        Ok(Self { verifying: client(verifying)?, trusting: client(trusting)?, guard, limits: WeakMap::default() })
+    }
+}
+
+/// The header that proves who we are.
+pub struct Credential {
+    pub name: HeaderName,
+    pub value: HeaderValue,
+}
+
+pub struct Endpoint {
+    pub address: BmcAddress,
+    origin: Url,
+    verify_tls: bool,
+    http: Arc<Http>,
+    limits: Arc<Limits>,
+}
+
+impl Endpoint {
+    pub fn new(http: &Arc<Http>, address: &BmcAddress, verify_tls: bool) -> Result<Self, Fault> {
+        let origin = Url::parse(&address.origin()).map_err(|why| {
+            Fault::new(FaultKind::Access, format!("BMC {address} has no valid URL ({why}); correct spec.bmc.address"))
+        })?;
+        let limits = http.limits.get_or_insert_with(address.to_string(), || Limits {
+            requests: Semaphore::new(MAX_REQUESTS_PER_BMC),
+            transfers: Semaphore::new(MAX_TRANSFERS_PER_BMC),
+            writers: WeakMap::default(),
+        });
+        Ok(Self { address: address.clone(), origin, verify_tls, http: http.clone(), limits })
+    }
+
+    /// The lock that all who write to this system share.
+    pub fn writer(&self, system: &str) -> Arc<Mutex<()>> {
+        self.limits.writers.get_or_insert_with(system.to_owned(), Mutex::default)
+    }
+
+    /// Waits until the BMC has room for one more request.
+    pub async fn turn(&self, request: &Request<'_>) -> Result<SemaphorePermit<'_>, Breakdown> {
+        let lane = if request.effect == Effect::Transfer { &self.limits.transfers } else { &self.limits.requests };
+        timeout(request.timeout(), lane.acquire()).await.ok().and_then(Result::ok).ok_or(Breakdown::Crowded)
+    }
+
+    /// Any HTTP answer is `Ok`. The `secrets` are blanked in the BMC's words, along with the request's own.
+    pub async fn exchange(
+        &self,
+        request: &Request<'_>,
+        credential: Option<&Credential>,
+        secrets: &[&str],
+    ) -> Result<Answer, Breakdown> {
+        self.http.guard.check_url(&self.origin).map_err(Breakdown::Forbidden)?;
+        let token = credential.and_then(|credential| credential.value.to_str().ok());
+        let token = token.map(|token| token.trim_start_matches("Basic "));
+        let secrets: Vec<_> =
+            request.secrets.iter().map(String::as_str).chain(secrets.iter().copied()).chain(token).collect();
+        let exchange = Box::pin(self.follow_redirects(request, credential, &secrets));
+        let result = timeout(request.timeout(), exchange).await.unwrap_or(Err(Breakdown::Timeout));
+        let outcome = result.as_ref().map(|answer| answer.status.as_u16());
+        tracing::debug!(bmc = %self.address, method = %request.method, purpose = request.purpose, ?outcome, "Redfish");
+        result
+    }
+
+    async fn follow_redirects(
+        &self,
+        request: &Request<'_>,
+        credential: Option<&Credential>,
+        secrets: &[&str],
+    ) -> Result<Answer, Breakdown> {
+        let mut url = self.confine(request.link);
+        for _ in 0..=MAX_REDIRECTS {
+            let answer = self.send(url.clone(), request, credential, secrets).await?;
+            // After any other redirect, a write may have been carried out.
+            let follow = match answer.status.as_u16() {
+                307 | 308 => true,
+                301..=303 => request.method == Method::GET,
+                _ => false,
+            };
+            let Some(next) = answer.header("location").filter(|_| follow).and_then(|link| url.join(link).ok()) else {
+                return Ok(answer);
+            };
+            if next.scheme() == "https" && !self.address.tls {
+                return Err(Breakdown::WrongScheme);
+            }
+            url = self.confine(next.as_str());
+        }
+        Err(Breakdown::Redirected)
+    }
+
+    async fn send(
+        &self,
+        url: Url,
+        request: &Request<'_>,
+        credential: Option<&Credential>,
+        secrets: &[&str],
+    ) -> Result<Answer, Breakdown> {
+        let client = if self.verify_tls { &self.http.verifying } else { &self.http.trusting };
+        let mut builder = client.request(request.method.clone(), url);
+        if let Some(credential) = credential {
+            builder = builder.header(&credential.name, &credential.value);
+        }
+        if let Some(etag) = request.if_match.and_then(|etag| HeaderValue::from_str(etag).ok()) {
+            builder = builder.header(IF_MATCH, etag);
+        }
+        if let Some(body) = request.body {
+            builder = builder.json(body);
+        }
+        let mut response = builder.send().await?;
+        let mut bytes = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            if bytes.len() + chunk.len() > MAX_BODY_MIB << 20 {
+                return Err(Breakdown::TooLarge { limit_mib: MAX_BODY_MIB });
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(Answer::new(response.status(), std::mem::take(response.headers_mut()), &bytes, secrets))
+    }
+
+    /// Takes only the path and query from a link, so that no BMC can send us, or its token, elsewhere.
+    fn confine(&self, link: &str) -> Url {
+        let mut url = self.origin.clone();
+        match self.origin.join(link) {
+            Ok(named) => {
+                url.set_path(named.path());
+                url.set_query(named.query());
+            }
+            Err(_) => url.set_path(link),
+        }
+        url
+    }
+
+    /// Whether the same port answers in the other of HTTP and HTTPS. Sends no credential.
+    pub async fn speaks_other_scheme(&self) -> bool {
+        let other = BmcAddress { tls: !self.address.tls, ..self.address.clone() };
+        let probe = self.http.trusting.get(other.origin() + SERVICE_ROOT).timeout(PROBE_TIMEOUT);
+        // Many HTTPS servers answer plain HTTP with a 400.
+        self.http.guard.check_url(&self.origin).is_ok()
+            && probe.send().await.is_ok_and(|response| other.tls || response.status() != 400)
+    }
+}

@@ -1,0 +1,204 @@
+//! Finds the host's ComputerSystem and reads it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Machine;
+use super::answer::{Answer, Failure, tolerate};
+use super::boot::BootControl;
+use super::json::{Lenient, action_target, canonical};
+use super::power::{PowerControl, RESET_ACTION, power_of};
+use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::machine::{Health, SystemReading};
+use crate::resources::text;
+
+/// Beyond this many, systems are neither searched for a sole host nor named in a message.
+const FEW_SYSTEMS: usize = 8;
+
+/// What firmware reports when nobody has filled the field in.
+const PLACEHOLDER_UUIDS: [&str; 4] = [
+    "03000200-0400-0500-0006-000700080009",
+    "00020003-0004-0005-0006-000700080009",
+    "12345678-1234-5678-90ab-cddeefaabbcc",
+    "4c4c4544-0000-2010-8020-80c04f202020",
+];
+const PLACEHOLDER_SERIALS: [&str; 11] = [
+    "0123456789",
+    "123456789",
+    "1234567890",
+    "default string",
+    "n/a",
+    "none",
+    "not available",
+    "not specified",
+    "system serial number",
+    "to be filled by o.e.m.",
+    "unknown",
+];
+
+/// What writes need from the last reading.
+pub struct System {
+    pub link: String,
+    pub etag: Option<String>,
+    pub power: PowerControl,
+    pub boot: BootControl,
+    pub secure_boot: Option<String>,
+    pub virtual_media: Option<String>,
+    pub managers: Vec<String>,
+}
+
+impl Machine {
+    pub async fn read_system(&mut self) -> Result<SystemReading, Fault> {
+        Ok(self.refresh().await?.1)
+    }
+
+    /// What the last reading showed, or a new one if there has been none.
+    pub(super) async fn known_system(&mut self) -> Result<Arc<System>, Fault> {
+        match &self.system {
+            Some(system) => Ok(system.clone()),
+            None => Ok(self.refresh().await?.0),
+        }
+    }
+
+    async fn refresh(&mut self) -> Result<(Arc<System>, SystemReading), Fault> {
+        let (link, answer) = self.fetch_system().await?;
+        let document = &answer.body;
+        let earlier = self.system.as_deref();
+        let power = PowerControl::learn(&self.client, document, earlier.map(|system| &system.power)).await?;
+        let boot = BootControl::learn(&self.client, document, earlier.map(|system| &system.boot)).await?;
+        let reading = SystemReading {
+            path: canonical(&document.link().unwrap_or_else(|| link.clone())),
+            uuid: uuid_of(document),
+            serial_number: serial_number_of(document),
+            power: power_of(document),
+            health: health_of(document),
+            boot_override: boot.current,
+            firmware_mode: boot.mode,
+            offers_graceful_shutdown: power.offers("GracefulShutdown"),
+            offers_graceful_restart: power.offers("GracefulRestart"),
+        };
+        let links = &document["Links"];
+        let system = Arc::new(System {
+            link,
+            etag: answer.etag(),
+            power,
+            boot,
+            secure_boot: document["SecureBoot"].link(),
+            virtual_media: document["VirtualMedia"].link(),
+            managers: [links["ManagedBy"].links(), links["Managers"].links()].concat(),
+        });
+        self.client.write_to(&reading.path);
+        self.system = Some(system.clone());
+        Ok((system, reading))
+    }
+
+    /// The system's link and document.
+    pub(super) async fn fetch_system(&mut self) -> Result<(String, Answer), Fault> {
+        let link = match self.named_path.as_ref().or(self.system.as_ref().map(|system| &system.link)) {
+            Some(link) => link.clone(),
+            None => Box::pin(self.find_sole_system()).await?,
+        };
+        match self.client.get(&link, "show the system").await {
+            Ok(answer) if is_system(&answer.body) => return Ok((link, answer)),
+            Err(failure) if failure.has_status(&[403]) => return Err(failure.with_kind(FaultKind::Access).into()),
+            Err(failure) if !failure.is_rejection() && !failure.is_absent() => return Err(failure.into()),
+            Ok(_) | Err(_) => (self.system, self.slots) = (None, None),
+        }
+        let known = match tolerate(Box::pin(self.list_systems()).await, Failure::is_local)? {
+            Some(systems) if !systems.is_empty() => format!(" (it has {})", listing(&systems)),
+            _ => String::new(),
+        };
+        let what = format!("has no system at {}{known}; correct the path in spec.bmc.address", text::quoted(&link));
+        Err(self.client.fault(FaultKind::Access, what))
+    }
+
+    async fn list_systems(&self) -> Result<Vec<String>, Failure> {
+        let mut systems = self.client.members(&self.client.root().await?.systems, "list its systems").await?;
+        systems.sort();
+        Ok(systems)
+    }
+
+    async fn find_sole_system(&self) -> Result<String, Fault> {
+        let systems = self.list_systems().await.map_err(|failure| match failure.fault.kind {
+            FaultKind::Refused => failure.with_kind(FaultKind::Access),
+            _ => failure,
+        })?;
+        let mut hosts = systems.clone();
+        if (2..=FEW_SYSTEMS).contains(&systems.len()) {
+            // A GPU baseboard is a system too, but not one that can be powered.
+            let if_host = |link, answer: &Answer| action_target(&answer.body, RESET_ACTION).map(|_| link);
+            let found = self.client.get_each(hosts, "show a system", |_| false, if_host).await;
+            hosts = tolerate(found, Failure::is_local)?.into_iter().flatten().flatten().collect();
+        }
+        let what = match &hosts[..] {
+            [host] => return Ok(host.clone()),
+            _ if systems.is_empty() => "manages no system; check that spec.bmc.address names a server's BMC".to_owned(),
+            _ => format!("manages several systems ({}); append one to spec.bmc.address", listing(&systems)),
+        };
+        Err(self.client.fault(FaultKind::Access, what))
+    }
+}
+
+fn listing(systems: &[String]) -> String {
+    let named: Vec<_> = systems.iter().take(FEW_SYSTEMS).map(|link| text::quoted(link)).collect();
+    match systems.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+/// Managers and chassis have a `PowerState` too, so the type decides where there is one.
+fn is_system(document: &Value) -> bool {
+    match document["@odata.type"].text() {
+        Some(kind) => kind.contains("ComputerSystem") && !kind.contains("Collection"),
+        None => document["PowerState"].is_string() || document["Boot"].is_object(),
+    }
+}
+
+fn health_of(document: &Value) -> Option<Health> {
+    let health = &document["Status"]["Health"];
+    let names = [("OK", Health::Ok), ("Warning", Health::Warning), ("Critical", Health::Critical)];
+    names.into_iter().find_map(|(name, value)| health.is(name).then_some(value))
+}
+
+fn uuid_of(document: &Value) -> Option<String> {
+    let uuid = uuid::Uuid::try_parse(document["UUID"].text()?).ok()?.to_string();
+    (!is_one_character(&uuid) && !PLACEHOLDER_UUIDS.contains(&&*uuid)).then_some(uuid)
+}
+
+pub fn serial_number_of(document: &Value) -> Option<String> {
+    let serial = text::quoted(document["SerialNumber"].text()?);
+    (!is_one_character(&serial) && !PLACEHOLDER_SERIALS.contains(&&*serial.to_lowercase())).then_some(serial)
+}
+
+/// Such as all zeros. Punctuation does not count.
+fn is_one_character(text: &str) -> bool {
+    let mut characters = text.chars().filter(|character| character.is_alphanumeric());
+    let first = characters.next();
+    characters.all(|character| Some(character) == first)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn placeholders_identify_no_machine() {
+        let uuid = |text: &str| uuid_of(&json!({"UUID": text}));
+        for text in
+            ["00000000-0000-0000-0000-000000000000", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", PLACEHOLDER_UUIDS[0], "?"]
+        {
+            assert_eq!(uuid(text), None, "{text}");
+        }
+        assert_eq!(uuid("00000000-0000-0000-0000-0200000000AB").unwrap(), "00000000-0000-0000-0000-0200000000ab");
+
+        let serial = |text: &str| serial_number_of(&json!({"SerialNumber": text}));
+        for text in ["   ", "0000000", "......", "To Be Filled By O.E.M.  ", "Default string"] {
+            assert_eq!(serial(text), None, "{text}");
+        }
+        assert_eq!(serial(" AB12 ").unwrap(), "AB12");
+    }
+}
