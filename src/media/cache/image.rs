@@ -1,0 +1,161 @@
+//! Holds cached images open, and keeps them from being evicted.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use super::{Cache, IMAGES, is_hash};
+use crate::media::blocking;
+use crate::media::checksum::Algorithm;
+use crate::resources::fault::Fault;
+
+/// What is known of an image besides its file.
+#[derive(Default)]
+pub(super) struct Usage {
+    pub pins: usize,
+    pub released: Option<SystemTime>,
+    open: Weak<OpenImage>,
+    /// Outlives the open file, so that retrying a wrong md5 does not read the image each time.
+    digests: Arc<tokio::sync::Mutex<HashMap<Algorithm, String>>>,
+}
+
+/// Keeps an image from being evicted, whether or not it is in the cache yet.
+pub struct Pin {
+    cache: Arc<Cache>,
+    digest: String,
+}
+
+/// An image that stays in the cache, and readable, while this lives.
+#[derive(Clone)]
+pub struct CachedImage(Arc<OpenImage>);
+
+struct OpenImage {
+    pin: Pin,
+    file: File,
+    size: u64,
+}
+
+impl Cache {
+    pub fn pin(self: &Arc<Self>, digest: &str) -> Pin {
+        self.usage.lock().entry(digest.to_owned()).or_default().pins += 1;
+        Pin { cache: self.clone(), digest: digest.to_owned() }
+    }
+
+    /// Fails if the file is gone, even while others still hold it open.
+    pub(super) fn open_image(self: &Arc<Self>, digest: &str) -> io::Result<CachedImage> {
+        if !is_hash(digest) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let _layout = self.layout.lock();
+        let path = self.path(IMAGES, digest);
+        let size = fs::metadata(&path)?.len();
+        let image = match self.already_open(digest).filter(|image| image.size() == size) {
+            Some(image) => image,
+            None => CachedImage(Arc::new(OpenImage { file: File::open(path)?, pin: self.pin(digest), size })),
+        };
+        self.usage.lock().entry(digest.to_owned()).or_default().open = Arc::downgrade(&image.0);
+        // Only the order of eviction depends on it.
+        let _ = image.0.file.set_modified(SystemTime::now());
+        Ok(image)
+    }
+
+    pub(super) fn forget_open_file(&self, digest: &str) {
+        if let Some(usage) = self.usage.lock().get_mut(digest) {
+            usage.open = Weak::new();
+        }
+    }
+
+    fn already_open(&self, digest: &str) -> Option<CachedImage> {
+        self.usage.lock().get(digest)?.open.upgrade().map(CachedImage)
+    }
+}
+
+impl Pin {
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// `None` if the image is not in the cache.
+    pub async fn open(&self) -> Option<CachedImage> {
+        let _turn = self.cache.opening.lock().await;
+        if let Some(image) = self.cache.already_open(&self.digest) {
+            return Some(image);
+        }
+        let (cache, digest) = (self.cache.clone(), self.digest.clone());
+        blocking(move || cache.open_image(&digest).ok()).await
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        if let Some(usage) = self.cache.usage.lock().get_mut(&self.digest) {
+            usage.pins -= 1;
+            usage.released = Some(SystemTime::now());
+        }
+    }
+}
+
+impl CachedImage {
+    /// The sha256, in hexadecimal.
+    pub fn digest(&self) -> &str {
+        &self.0.pin.digest
+    }
+
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    /// Blocks.
+    pub(in crate::media) fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.0.file.read_exact_at(buffer, offset)
+    }
+
+    /// At most the first `length` bytes.
+    pub(in crate::media) async fn head(&self, length: usize) -> Result<Vec<u8>, Fault> {
+        let (image, mut head) = (self.clone(), vec![0; self.size().min(length as u64) as usize]);
+        blocking(move || image.read_at(&mut head, 0).map(|()| head)).await.map_err(|error| self.cache().fault(error))
+    }
+
+    pub(in crate::media) async fn digest_by(&self, algorithm: Algorithm) -> Result<String, Fault> {
+        if algorithm == Algorithm::Sha256 {
+            return Ok(self.digest().to_owned());
+        }
+        let digests = self.cache().usage.lock().entry(self.digest().to_owned()).or_default().digests.clone();
+        let mut digests = digests.lock().await;
+        if let Some(digest) = digests.get(&algorithm) {
+            return Ok(digest.clone());
+        }
+        let reader = Reader { image: self.clone(), offset: 0 };
+        let digest = blocking(move || algorithm.digest_of(reader)).await.map_err(|error| self.cache().fault(error))?;
+        digests.insert(algorithm, digest.clone());
+        Ok(digest)
+    }
+
+    fn cache(&self) -> &Cache {
+        &self.0.pin.cache
+    }
+}
+
+impl fmt::Debug for CachedImage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CachedImage").field("digest", &self.digest()).field("size", &self.size()).finish()
+    }
+}
+
+/// Keeps its own position, since the file is shared.
+struct Reader {
+    image: CachedImage,
+    offset: u64,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.image.0.file.read_at(buffer, self.offset)?;
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
