@@ -3,6 +3,7 @@
 mod bmc;
 mod cli;
 mod files;
+mod manifest;
 mod media;
 mod net;
 mod resources;

@@ -1,7 +1,21 @@
 //! The command line: one file a subcommand, for wiring and printing only.
 
+mod apply;
 mod client;
+mod columns;
+mod delete;
+mod describe;
+mod get;
+mod import;
+mod jsonpath;
+mod output;
+mod progress;
 mod serve;
+mod situation;
+mod target;
+mod wait;
+mod waiting;
+mod writing;
 
 use clap::{Parser, Subcommand};
 
@@ -16,12 +30,28 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    Apply(apply::Apply),
+    Get(get::Get),
+    Describe(describe::Describe),
+    Delete(delete::Delete),
+    Wait(wait::Wait),
+    Import(import::Import),
 }
 
 impl Cli {
     pub async fn run(self) -> anyhow::Result<()> {
-        match self.command {
+        let result = match self.command {
             Command::Serve(command) => command.run().await,
+            Command::Apply(command) => command.run().await,
+            Command::Get(command) => command.run().await,
+            Command::Describe(command) => command.run().await,
+            Command::Delete(command) => command.run().await,
+            Command::Wait(command) => command.run().await,
+            Command::Import(command) => command.run().await,
+        };
+        match result {
+            Err(error) if error.is::<output::ClosedPipe>() => Ok(()),
+            other => other.map_err(|error| anyhow::anyhow!(output::printable(&format!("{error:#}")))),
         }
     }
 }

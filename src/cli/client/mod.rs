@@ -80,6 +80,7 @@ pub struct Listing {
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
+    kubeconfig: PathBuf,
     server: Url,
     ca_pem: Option<Vec<u8>>,
     namespace: String,
@@ -91,12 +92,23 @@ impl Client {
         let config = Kubeconfig::read(kubeconfig)?;
         let http = http_client(&config).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
         let namespace = config.namespace.unwrap_or_else(|| "default".to_owned());
-        Ok(Self { http, server: config.server, ca_pem: config.ca_pem, namespace, dry_run: false })
+        Ok(Self {
+            http,
+            kubeconfig: kubeconfig.to_owned(),
+            server: config.server,
+            ca_pem: config.ca_pem,
+            namespace,
+            dry_run: false,
+        })
     }
 
     /// A client whose writes the server checks and then forgets.
     pub fn dry_run(&self) -> Self {
         Self { dry_run: true, ..self.clone() }
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
     }
 
     pub fn server(&self) -> &str {

@@ -1,0 +1,229 @@
+//! `metald import`
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::client::{Client, Connection};
+use super::output::{one_line, report};
+use super::writing::{DryRun, DryRunFlag, Input, Write, concurrently, retry_conflicts};
+use crate::manifest::Problems;
+use crate::manifest::import::{Companion, Host, Plan};
+use crate::resources::annotations::HOLD;
+use crate::resources::kind::Kind;
+use crate::resources::meta::ObjectMeta;
+use crate::store::Key;
+
+/// Adopt the hosts in the output of `kubectl get bmh,hardwaredata,secret -o yaml`, without touching their machines
+#[derive(clap::Args)]
+pub struct Import {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    dry_run: DryRunFlag,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// The objects that are here already. An import never overwrites one.
+type Present = HashMap<Key, Value>;
+
+impl Import {
+    pub async fn run(self) -> Result<()> {
+        let mode = self.dry_run.mode;
+        if mode == DryRun::Client {
+            let plan = Plan::new(self.input.read(self.connection.open().ok().as_ref())?)?;
+            print_outcome(&plan, &Present::new(), None);
+            return Ok(());
+        }
+        let client = self.connection.open()?;
+        let plan = Plan::new(self.input.read(Some(&client))?)?;
+        let present = survey(&client, &plan).await?;
+        check_fit(&plan, &present)?;
+        let stages = stages(&plan, &present);
+
+        let new_namespaces: HashSet<_> = stages[0].iter().map(|(key, _)| &key.name).collect();
+        let checkable = stages.iter().flatten().filter(|(key, _)| !new_namespaces.contains(&key.namespace));
+        create(&client.dry_run(), checkable).await?;
+        if mode == DryRun::Server {
+            print_outcome(&plan, &present, None);
+            return Ok(());
+        }
+        let written = async {
+            for stage in &stages {
+                create(&client, stage).await?;
+            }
+            concurrently(&plan.companions, async |it| point_at_owners(&client, it).await).await.into_iter().collect()
+        };
+        let written: Result<()> = written.await;
+        written.context("stopped part of the way; it is safe to import again")?;
+        print_outcome(&plan, &present, Some(&client));
+        Ok(())
+    }
+}
+
+fn namespaces(plan: &Plan) -> BTreeSet<Key> {
+    plan.hosts.iter().map(|host| Key::new(Kind::Namespace, "", &host.document.key.namespace)).collect()
+}
+
+async fn survey(client: &Client, plan: &Plan) -> Result<Present> {
+    let mut keys = namespaces(plan);
+    keys.extend(plan.hosts.iter().flat_map(|host| host.secrets().chain([host.document.key.clone()])));
+    keys.extend(plan.companions.iter().map(|companion| companion.document.key.clone()));
+    let answers = concurrently(keys, async |key| Ok(client.get(&key).await?.map(|object| (key, object)))).await;
+    answers.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// Refuses an import that would mistake one object for another, or leave a password behind at the source.
+fn check_fit(plan: &Plan, present: &Present) -> Result<()> {
+    let exported: HashMap<_, _> = plan.companions.iter().map(|it| (&it.document.key, &it.document.object)).collect();
+    let mut problems = Problems::default();
+    for host in &plan.hosts {
+        let key = &host.document.key;
+        let mut complain = |problem: String| problems.add(format!("{}: {key}: {problem}", host.document.place()));
+        if let Some(here) = present.get(key) {
+            if here["spec"]["bmc"]["address"].as_str().unwrap_or_default() != host.exported.spec.bmc_address() {
+                complain("a host of that name with another BMC address is here already".to_owned());
+            }
+            continue;
+        }
+        if let Some(login) = host.credentials().filter(|it| !exported.contains_key(it) && !present.contains_key(it)) {
+            complain(format!("{login} is neither in the input nor here; add it to the export"));
+        }
+        for companion in host.needs() {
+            let Some((theirs, ours)) = exported.get(&companion).zip(present.get(&companion)) else { continue };
+            if !has_same_content(companion.kind, theirs, ours) {
+                complain(format!("{companion} is here already with other content; delete it here or from the input"));
+            }
+        }
+    }
+    problems.into_result()
+}
+
+fn has_same_content(kind: Kind, theirs: &Value, ours: &Value) -> bool {
+    let mut theirs = theirs.clone();
+    crate::resources::validation::check(kind, &mut theirs);
+    ["data", "spec"].iter().all(|field| theirs[field] == ours[field])
+}
+
+/// Namespaces, then what hosts need, then hosts.
+fn stages(plan: &Plan, present: &Present) -> [Vec<(Key, Write)>; 3] {
+    let namespace = |key: Key| {
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.name}});
+        (key, object)
+    };
+    let stages: [Vec<_>; 3] = [
+        namespaces(plan).into_iter().map(namespace).collect(),
+        plan.companions.iter().map(|it| (it.document.key.clone(), it.document.object.clone())).collect(),
+        plan.hosts.iter().map(|it| (it.document.key.clone(), it.document.object.clone())).collect(),
+    ];
+    stages.map(|stage| {
+        let new = stage.into_iter().filter(|(key, _)| !present.contains_key(key));
+        new.map(|(key, object)| (key, Write::Create(object))).collect()
+    })
+}
+
+async fn create(client: &Client, writes: impl IntoIterator<Item = &(Key, Write)>) -> Result<()> {
+    let mut problems = Problems::default();
+    let results = concurrently(writes, async |(key, write)| write.send(client, key).await.context(key.clone())).await;
+    results.into_iter().filter_map(Result::err).for_each(|error| problems.add(format!("{error:#}")));
+    problems.into_result()
+}
+
+/// The controller adds owners too, so the list is read and written as one step.
+async fn point_at_owners(client: &Client, companion: &Companion) -> Result<()> {
+    let key = &companion.document.key;
+    let mut owners = Vec::new();
+    for owner in &companion.owners {
+        if let Some(host) = client.get(&Key::new(Kind::BareMetalHost, &key.namespace, &owner.name)).await? {
+            let mut owner = owner.clone();
+            owner.uid = ObjectMeta::deserialize(&host["metadata"])?.uid;
+            owners.push(owner);
+        }
+    }
+    retry_conflicts(async || {
+        let Some(live) = client.get(key).await? else { return Ok(()) };
+        let metadata = ObjectMeta::deserialize(&live["metadata"])?;
+        let mut all = metadata.owner_references.clone();
+        all.extend(owners.iter().filter(|owner| !metadata.is_owned_by(&owner.uid)).cloned());
+        if all == metadata.owner_references {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "ownerReferences": all}});
+        Write::Patch(patch).send(client, key).await.context(key.clone())
+    })
+    .await
+}
+
+/// Without a client, this was a dry run.
+fn print_outcome(plan: &Plan, present: &Present, client: Option<&Client>) {
+    let exported: HashSet<_> = plan.companions.iter().map(|companion| &companion.document.key).collect();
+    let is_new = |host: &Host| !present.contains_key(&host.document.key);
+    let is_held = |host: &&Host| match present.get(&host.document.key) {
+        Some(here) => here["metadata"]["annotations"].get(HOLD).is_some(),
+        None => !host.hazards.is_empty(),
+    };
+    for host in &plan.hosts {
+        let Key { namespace, name, .. } = &host.document.key;
+        let state = Some(host.exported.status.provisioning.state.to_string()).filter(|state| !state.is_empty());
+        let state = state.unwrap_or_else(|| "new".to_owned());
+        let outcome = match (is_new(host), is_held(&host), client.is_some()) {
+            (false, false, _) => "already here, left as it is".to_owned(),
+            (false, true, _) => "already here, and still held".to_owned(),
+            (true, false, true) => format!("adopted as {state}"),
+            (true, false, false) => format!("would be adopted as {state}"),
+            (true, true, true) => format!("HELD as {state}"),
+            (true, true, false) => format!("would be HELD as {state}"),
+        };
+        report(format!("{namespace}/{name}: {outcome}"));
+        let absent = host.secrets().filter(|key| !exported.contains(key) && !present.contains_key(key));
+        let remarks = host.hazards.iter().map(ToString::to_string).chain(host.notes.iter().cloned());
+        let remarks = remarks.chain(absent.map(|key| format!("{key} is not in the input")));
+        remarks.filter(|_| is_new(host)).for_each(|remark| report(format!("  - {}", one_line(&remark))));
+    }
+    if !plan.skipped.is_empty() {
+        let counts: Vec<_> = plan.skipped.iter().map(|(kind, count)| format!("{count} {}", one_line(kind))).collect();
+        report(format!("Left out: {}.", counts.join(", ")));
+    }
+    let held: Vec<_> = plan.hosts.iter().filter(is_held).collect();
+    match client {
+        Some(client) => print_next_steps(plan, &held, client),
+        None => print_preparation(plan),
+    }
+}
+
+/// A dry run prints no deletion, since the hosts are not here yet.
+fn print_preparation(plan: &Plan) {
+    let attached = plan.hosts.iter().filter(|host| host.is_attached()).filter_map(Host::detach_command);
+    print_commands("To detach hosts, run this against the SOURCE, and then export again:", attached);
+    report("\nThis was a dry run: nothing was changed.");
+}
+
+fn print_next_steps(plan: &Plan, held: &[&Host], client: &Client) {
+    let (unsettled, settled): (Vec<_>, Vec<_>) = plan.hosts.iter().partition(|host| host.is_unsettled());
+    print_commands(
+        "Deleting a host at the source wipes its machine unless it is detached there.\n\
+         # To remove these hosts safely, run this against the SOURCE:",
+        settled.into_iter().map(Host::removal_command),
+    );
+    print_commands(
+        "The source has not finished with these hosts. Run this against the SOURCE, then delete them here\n\
+         # (that leaves a held machine alone), export them again and import that:",
+        unsettled.into_iter().filter_map(Host::detach_command),
+    );
+    let kubeconfig = client.kubeconfig().display().to_string();
+    print_commands(
+        "metald does not contact a held host's BMC. Once the source has let go of the host, and its spec\n\
+         # says what you want, release it:",
+        held.iter().filter(|host| !host.is_unsettled()).map(|host| host.release_command(&kubeconfig)),
+    );
+}
+
+fn print_commands(heading: &str, commands: impl Iterator<Item = String>) {
+    let commands: Vec<_> = commands.collect();
+    if !commands.is_empty() {
+        report(format!("\n# {heading}\n{}", commands.join("\n")));
+    }
+}

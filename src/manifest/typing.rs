@@ -1,0 +1,49 @@
+//! Gives scalars the types that the schema asks for. What does not fit stays text, for validation to refuse.
+
+use serde_json::{Number, Value};
+
+use super::tree::{Content, Node};
+use crate::resources::kind::Kind;
+use crate::resources::validation::metadata_schema;
+
+/// `blanks` gets the line of each label, annotation or Secret key that has no value.
+pub fn object(kind: Kind, root: &Node, blanks: &mut Vec<usize>) -> Value {
+    let fields = root.entries().iter().map(|entry| {
+        let schema = if entry.key == "metadata" { metadata_schema() } else { &kind.schema()["properties"][&entry.key] };
+        (entry.key.clone(), value(&entry.value, schema, blanks))
+    });
+    Value::Object(fields.collect())
+}
+
+fn value(node: &Node, schema: &Value, blanks: &mut Vec<usize>) -> Value {
+    match &node.content {
+        _ if node.is_null() => Value::Null,
+        Content::Plain(text) | Content::Text(text) => scalar(text, schema).unwrap_or_else(|| text.as_str().into()),
+        Content::List(items) => items.iter().map(|item| value(item, &schema["items"], blanks)).collect(),
+        Content::Map(entries) => {
+            let free = schema.get("additionalProperties");
+            let fields = entries.iter().filter_map(|entry| {
+                if free.is_some() && entry.value.is_null() {
+                    blanks.push(entry.line);
+                    return None;
+                }
+                let schema = free.unwrap_or(&schema["properties"][&entry.key]);
+                Some((entry.key.clone(), value(&entry.value, schema, blanks)))
+            });
+            Value::Object(fields.collect())
+        }
+    }
+}
+
+fn scalar(text: &str, schema: &Value) -> Option<Value> {
+    match schema["type"].as_str()? {
+        // The words of YAML 1.1, which kubectl reads.
+        "boolean" => match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "y" => Some(true.into()),
+            "false" | "no" | "off" | "n" => Some(false.into()),
+            _ => None,
+        },
+        "integer" | "number" => text.parse::<Number>().ok().map(Value::Number),
+        _ => None,
+    }
+}
