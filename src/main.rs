@@ -5,6 +5,7 @@ mod cli;
 mod files;
 mod manifest;
 mod media;
+mod lifecycle;
 mod net;
 mod resources;
 mod simulator;

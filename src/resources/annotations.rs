@@ -1,6 +1,6 @@
 //! The annotations that steer a host: Metal3's and our own.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::meta::ObjectMeta;
 
@@ -18,8 +18,11 @@ pub const BOOT_ONCE: &str = "metald.io/boot-once";
 /// See [`Delivery`].
 pub const IMAGE_DELIVERY: &str = "metald.io/image-delivery";
 
+/// On a HardwareData: the UID of the host whose BMC it was read from.
+pub const OUT_OF_BAND: &str = "metald.io/read-from-bmc-of";
+
 /// How an image reaches the BMC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Delivery {
     /// From our cache, over HTTP.
     #[default]

@@ -6,6 +6,9 @@ use serde_with::skip_serializing_none;
 
 use super::meta::{ObjectMeta, SecretReference, Time};
 
+pub const DATA_IMAGE_FINALIZER: &str = "dataimage.metal3.io";
+pub const SUBSCRIPTION_FINALIZER: &str = "bmceventsubscription.metal3.io";
+
 /// An extra image for the host with the same name, attached before its next power-on.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,6 +7,8 @@ use serde_with::skip_serializing_none;
 use super::mac::MAC_PATTERN;
 use super::meta::ObjectMeta;
 
+pub const HARDWARE_DATA_FINALIZER: &str = "baremetalhost.metal3.io/hardwareData";
+
 /// The inventory of the host with the same name. It outlives a move of the host to another cluster.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -29,26 +29,26 @@ pub enum Reset {
     GracefulRestart,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FirmwareMode {
     Uefi,
     Legacy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum BootOverride {
-    /// The machine boots as it would by itself, which is not from the virtual CD.
+    // The machine boots as it would by itself, which is not from the virtual CD.
     None,
     CdOnce,
     CdAlways,
 }
 
 /// A virtual drive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Hash)]
 pub enum Drive {
-    /// The CD that the machine boots from.
+    // The CD that the machine boots from.
     Boot,
-    /// Another drive, for a DataImage.
+    // Another drive, for a DataImage.
     Data,
 }
 

@@ -199,6 +199,21 @@ impl fmt::Display for State {
     }
 }
 
+impl ErrorType {
+    /// As events and metrics name it.
+    pub fn camel_case(self) -> &'static str {
+        match self {
+            Self::ProvisionedRegistration => "ProvisionedRegistrationError",
+            Self::Registration => "RegistrationError",
+            Self::Inspection => "InspectionError",
+            Self::Preparation => "PreparationError",
+            Self::Provisioning => "ProvisioningError",
+            Self::PowerManagement => "PowerManagementError",
+            Self::Servicing => "ServicingError",
+        }
+    }
+}
+
 impl fmt::Display for ErrorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -1,0 +1,223 @@
+//! Derives a host's error fields, operational status and conditions, so that they cannot disagree with its progress.
+
+use jiff::Timestamp;
+
+use super::facts::Attachment;
+use super::pass::Pass;
+use super::step::{Action, Reason, Step, Wait};
+use crate::resources::annotations::{self, Delivery, HOLD, PAUSED};
+use crate::resources::host::{BareMetalHost, ErrorType, IMAGE_READ, OperationalStatus, State, WAITING};
+use crate::resources::machine::{Drive, Health};
+use crate::resources::meta::{Condition, Time, Truth};
+use crate::resources::progress::Boots;
+use crate::resources::text::{byte_size, url_origin};
+
+const FIELDS_IGNORED: &str = "FieldsIgnored";
+const HEALTHY: &str = "Healthy";
+/// Below the schema's limit, even if every character takes four bytes.
+const MAX_MESSAGE_CHARS: usize = 4096;
+
+/// The host with its `Waiting` condition set, for a wait that begins between plans.
+pub fn with_wait(host: &BareMetalHost, wait: &Wait, now: Timestamp) -> BareMetalHost {
+    edited(host, now, |host| set_waiting(host, wait, now))
+}
+
+/// The host with its `ImageRead` condition brought up to date, for reads that happen between plans.
+pub fn with_image_reads(host: &BareMetalHost, attachment: &Attachment, now: Timestamp) -> BareMetalHost {
+    edited(host, now, |host| set_image_read(host, attachment, now))
+}
+
+fn edited(host: &BareMetalHost, now: Timestamp, edit: impl FnOnce(&mut BareMetalHost)) -> BareMetalHost {
+    let mut next = host.clone();
+    if host.metadata.annotation(PAUSED).is_none() {
+        edit(&mut next);
+    }
+    if next.status != host.status {
+        next.status.last_updated = Some(now.into());
+    }
+    next
+}
+
+impl Pass<'_> {
+    pub(super) fn set_condition(&mut self, name: &str, status: impl Into<Truth>, reason: &str, message: &str) {
+        set(&mut self.host, name, status.into(), reason, message, self.now);
+    }
+
+    pub(super) fn note_health(&mut self, health: Option<Health>) {
+        match health {
+            Some(Health::Ok) => self.set_condition(HEALTHY, true, "Healthy", ""),
+            Some(Health::Warning) => self.set_condition(HEALTHY, false, "Warning", "the BMC reports a warning"),
+            Some(Health::Critical) => self.set_condition(HEALTHY, false, "CriticalError", "the BMC reports a fault"),
+            None => self.set_condition(HEALTHY, Truth::Unknown, "Unknown", ""),
+        }
+    }
+
+    pub(super) fn report(&mut self, step: &Step) {
+        // A first status would shut out the one that a status annotation brings.
+        if self.state() == State::New && self.host.status.last_updated.is_none() {
+            return;
+        }
+        self.report_error();
+        self.report_lifecycle();
+        self.report_ignored_fields();
+        self.report_image();
+        match step {
+            Step::Wait(wait) => set_waiting(&mut self.host, wait, self.now),
+            Step::Again | Step::Do(Action::Send(_) | Action::Attach(_) | Action::Forget) => {
+                self.set_condition(WAITING, false, "Working", "metald is working on the host");
+            }
+            // A reading or a fetch may well end in the same wait again.
+            Step::Do(_) => {}
+        }
+    }
+
+    fn report_error(&mut self) {
+        let counted = self.progress.setbacks.iter().find_map(|it| Some((it.error_type?, it.message.clone())));
+        let (error_type, message) = counted.or(self.standing_error.take()).unzip();
+        let operational_status = match self.state() {
+            _ if self.detached => OperationalStatus::Detached,
+            _ if error_type.is_some() => OperationalStatus::Error,
+            State::Unmanaged => OperationalStatus::Discovered,
+            _ => OperationalStatus::Ok,
+        };
+        let status = &mut self.host.status;
+        (status.error_type, status.error_message) = (error_type, message.unwrap_or_default());
+        status.operational_status = operational_status;
+    }
+
+    fn report_lifecycle(&mut self) {
+        let (state, error_type) = (self.state(), self.host.status.error_type);
+        let manageable = match (state, error_type) {
+            (_, Some(ErrorType::Registration | ErrorType::ProvisionedRegistration)) => "RegistrationFailed",
+            (_, Some(ErrorType::PowerManagement)) => "PowerFailure",
+            (State::New | State::Unmanaged, _) => "NotManaged",
+            _ if self.host.metadata.annotation(HOLD).is_some() => "NotManaged",
+            (State::Registering, _) => "Registering",
+            _ => "Manageable",
+        };
+        let available = if state == State::Available { "Available" } else { "NotAvailable" };
+        let provisioned = if state.is_provisioned() { "Provisioned" } else { "NotProvisioned" };
+        let ready = match self.host.status.operational_status {
+            OperationalStatus::Error => "Error",
+            OperationalStatus::Detached => "Detached",
+            _ => provisioned,
+        };
+        let progressing = match state {
+            _ if self.detached => "Detached",
+            State::Registering => "Registering",
+            State::Inspecting => "Inspecting",
+            State::Preparing => "Preparing",
+            State::Provisioning => "Provisioning",
+            State::Deprovisioning => "Deprovisioning",
+            State::PoweringOffBeforeDelete => "PoweringOffBeforeDelete",
+            State::Deleting => "Deleting",
+            _ => "NotProgressing",
+        };
+        self.set_condition("Manageable", manageable == "Manageable", manageable, "");
+        self.set_condition("AvailableForProvisioning", available == "Available", available, "");
+        self.set_condition("Provisioned", provisioned == "Provisioned", provisioned, "");
+        self.set_condition("Ready", ready == "Provisioned", ready, "");
+        self.set_condition("Progressing", !matches!(progressing, "Detached" | "NotProgressing"), progressing, "");
+        if self.host.status.condition(HEALTHY).is_none() {
+            self.note_health(None);
+        }
+    }
+
+    fn report_ignored_fields(&mut self) {
+        let (spec, image) = (self.spec, self.spec.wanted_image());
+        let unchecked = annotations::delivery(&self.host.metadata) == Ok(Delivery::DirectUnchecked);
+        let fields = [
+            ("firmware", spec.firmware.is_some()),
+            ("image.checksum", unchecked && image.is_some_and(|image| !image.checksum.is_empty())),
+            ("image.ociAuthSecretName", image.is_some_and(|image| image.oci_auth_secret_name.is_some())),
+            ("metaData", spec.meta_data.is_some()),
+            ("networkData", spec.network_data.is_some()),
+            ("networkInterfaces", !spec.network_interfaces.is_empty()),
+            ("preprovisioningNetworkDataName", !spec.preprovisioning_network_data_name.is_empty()),
+            ("raid", spec.raid.is_some()),
+            ("rootDeviceHints", spec.root_device_hints.is_some()),
+            ("userData", spec.user_data.is_some()),
+        ];
+        let ignored: Vec<_> =
+            fields.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| format!("spec.{name}")).collect();
+        if ignored.is_empty() {
+            return remove(&mut self.host, FIELDS_IGNORED);
+        }
+        let message =
+            format!("metald keeps these fields for other readers, but does not act on them: {}", ignored.join(", "));
+        self.set_condition(FIELDS_IGNORED, true, "NotActedOn", &message);
+    }
+
+    fn report_image(&mut self) {
+        let deployment = self.progress.deployment.as_ref();
+        let foreign = deployment.and_then(|deployment| Some((deployment.foreign_origin.clone()?, deployment.boots)));
+        match (self.attachment(Drive::Boot), foreign) {
+            (Some(attachment), _) if self.progress.boot_medium.is_some() => {
+                set_image_read(&mut self.host, attachment, self.now);
+            }
+            (_, Some((origin, boots))) if self.state() == State::Provisioned => {
+                let next = match boots {
+                    Boots::Always => "metald attaches its own copy before the next power-on",
+                    _ => "it is not booted again",
+                };
+                let message = format!(
+                    "the drive holds an ISO from {origin}, which metald did not attach; keep that server running while \
+                     the machine needs it; {next}"
+                );
+                self.set_condition(IMAGE_READ, Truth::Unknown, "ForeignImage", &message);
+            }
+            _ => remove(&mut self.host, IMAGE_READ),
+        }
+    }
+}
+
+fn set_waiting(host: &mut BareMetalHost, wait: &Wait, now: Timestamp) {
+    // The time of the next poll is left out, so that an idle host is never written.
+    let message = if wait.reason == Reason::Settled { wait.what.clone() } else { wait.to_string() };
+    set(host, WAITING, (wait.reason != Reason::Settled).into(), &format!("{:?}", wait.reason), &message, now);
+}
+
+fn set_image_read(host: &mut BareMetalHost, attachment: &Attachment, now: Timestamp) {
+    let origin = url_origin(&attachment.url);
+    let (status, reason, message) = match (attachment.source.delivery, attachment.last_read) {
+        (Delivery::Direct | Delivery::DirectUnchecked, _) => (
+            Truth::Unknown,
+            "DirectDelivery",
+            format!("the BMC reads the ISO from {origin}, where metald cannot see it"),
+        ),
+        (_, Some(last)) => {
+            let (amount, last) = (byte_size(attachment.bytes_read), Time::from(last));
+            (Truth::True, "Read", format!("the BMC has read {amount} of the ISO, most recently at {last}"))
+        }
+        (_, None) => {
+            let message = format!(
+                "the BMC has not read the ISO; it was given a URL on {origin}. If this lasts, check that the BMC's \
+                 network can reach that address and port (routes, firewall), or set --media-url to one that it can"
+            );
+            (Truth::False, "NotRead", message)
+        }
+    };
+    set(host, IMAGE_READ, status, reason, &message, now);
+}
+
+fn set(host: &mut BareMetalHost, name: &str, status: Truth, reason: &str, message: &str, now: Timestamp) {
+    let unchanged_since =
+        host.status.condition(name).filter(|old| old.status == status).map(|old| old.last_transition_time);
+    let condition = Condition {
+        last_transition_time: unchanged_since.unwrap_or(now.into()),
+        message: message.chars().take(MAX_MESSAGE_CHARS).collect(),
+        observed_generation: host.metadata.generation,
+        reason: reason.to_owned(),
+        status,
+        r#type: name.to_owned(),
+    };
+    let conditions = &mut host.status.conditions;
+    match conditions.iter_mut().find(|old| old.r#type == name) {
+        Some(old) => *old = condition,
+        None => conditions.push(condition),
+    }
+}
+
+fn remove(host: &mut BareMetalHost, name: &str) {
+    host.status.conditions.retain(|condition| condition.r#type != name);
+}

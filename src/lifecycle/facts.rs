@@ -1,0 +1,153 @@
+//! Everything that a plan is made from.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::step::Action;
+use crate::resources::annotations::Delivery;
+use crate::resources::companions::DataImage;
+use crate::resources::fault::Fault;
+use crate::resources::hardware::{HardwareData, HardwareDetails};
+use crate::resources::host::{BareMetalHost, ChecksumType};
+use crate::resources::machine::{Drive, DriveReading, SystemReading};
+use crate::resources::progress::{Command, Progress};
+
+pub struct Facts<'a> {
+    pub now: Timestamp,
+    /// A random number from 0 to 1, which spreads retries and polls.
+    pub jitter: f64,
+    pub policy: &'a Policy,
+    pub host: &'a BareMetalHost,
+    /// `None` if there is none for this host's UID.
+    pub progress: Option<&'a Progress>,
+    pub credentials: &'a Credentials,
+    pub hardware_data: Option<&'a HardwareData>,
+    pub data_image: Option<&'a DataImage>,
+    pub attachments: &'a PerDrive<Option<Attachment>>,
+    pub seen: &'a Seen,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub boot_once: bool,
+    /// Failed provisionings of one image after which a host stays available. 0 means no limit.
+    pub provisioning_attempts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Credentials {
+    Missing,
+    Incomplete { version: String, empty_key: &'static str },
+    Present { version: String },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PerDrive<T> {
+    pub boot: T,
+    pub data: T,
+}
+
+impl<T> std::ops::Index<Drive> for PerDrive<T> {
+    type Output = T;
+
+    fn index(&self, drive: Drive) -> &T {
+        match drive {
+            Drive::Boot => &self.boot,
+            Drive::Data => &self.data,
+        }
+    }
+}
+
+impl<T> std::ops::IndexMut<Drive> for PerDrive<T> {
+    fn index_mut(&mut self, drive: Drive) -> &mut T {
+        match drive {
+            Drive::Boot => &mut self.boot,
+            Drive::Data => &mut self.data,
+        }
+    }
+}
+
+/// An image as a host asks for it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ImageSource {
+    pub drive: Drive,
+    pub url: String,
+    pub checksum: String,
+    pub checksum_type: Option<ChecksumType>,
+    pub delivery: Delivery,
+}
+
+/// Leaves the URL out, since it may hold a token.
+impl std::fmt::Debug for ImageSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the {:?} image", self.drive)
+    }
+}
+
+/// A checked image with a URL of its own for one host's BMC.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attachment {
+    pub source: ImageSource,
+    /// What the BMC is given.
+    pub url: String,
+    pub bytes_read: u64,
+    pub last_read: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fetch {
+    pub source: ImageSource,
+    pub started: Timestamp,
+    pub state: FetchProgress,
+}
+
+#[derive(Clone, Debug)]
+pub enum FetchProgress {
+    Running { done: u64, total: Option<u64> },
+    Ready,
+    Failed(Fault),
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Done,
+    Failed(Fault),
+    /// The host changed after the plan was made, so the command was never sent.
+    Withheld,
+}
+
+/// What the executor has learnt since it last slept. A restart loses it, and the planner then asks again.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    /// Someone changed the host or its Secret, or the daemon has just started: failures are tried again at once.
+    pub edited: bool,
+    pub last: Option<(Action, Outcome)>,
+    pub system: Option<SystemReading>,
+    /// Why the machine that was read belongs to another host.
+    pub rival: Option<String>,
+    pub drives: PerDrive<Option<DriveReading>>,
+    /// The inner `None` means that the BMC has no secure boot.
+    pub secure_boot: Option<Option<bool>>,
+    pub inventory: Option<HardwareDetails>,
+    pub fetch: Option<Fetch>,
+}
+
+impl Seen {
+    pub fn forget_readings(&mut self) {
+        *self = Self { edited: self.edited, last: self.last.take(), fetch: self.fetch.take(), ..Self::default() };
+    }
+
+    /// Notes how an action ended, and drops the readings that it may have outdated.
+    pub fn record(&mut self, action: Action, outcome: Outcome) {
+        match (&action, &outcome) {
+            (_, Outcome::Failed(_)) => self.forget_readings(),
+            (Action::Send(Command::Reset(_) | Command::Boot(_)), _) => self.system = None,
+            (Action::Send(Command::Insert(drive) | Command::Eject(drive)), _) => self.drives[*drive] = None,
+            (Action::Send(Command::SecureBoot(_)), _) => self.secure_boot = None,
+            _ => {}
+        }
+        self.last = Some((action, outcome));
+    }
+}

@@ -1,0 +1,152 @@
+//! The inventory, and the states between `registering` and `available`.
+
+use super::pass::{Flow, Pass, fingerprint};
+use super::step::{Action, Step};
+use crate::resources::annotations::{HARDWARE_DETAILS, INSPECT, OUT_OF_BAND};
+use crate::resources::hardware::HardwareDetails;
+use crate::resources::host::{CleaningMode, InspectionMode, State};
+use crate::resources::text::quoted;
+
+const INSPECTED: &str = "Inspected";
+const CLEANED: &str = "Cleaned";
+
+impl<'a> Pass<'a> {
+    pub(super) fn inspection_is_disabled(&self) -> bool {
+        self.spec.inspection_mode == Some(InspectionMode::Disabled)
+            || self.host.metadata.annotation(INSPECT) == Some("disabled")
+    }
+
+    pub(super) fn inspection_is_requested(&self) -> bool {
+        self.host.metadata.annotation(INSPECT).is_some() && !self.inspection_is_disabled()
+    }
+
+    pub(super) fn begin_inspection(&mut self) -> Step {
+        self.event("InspectionStarted", "Hardware inspection started");
+        self.enter(State::Inspecting)
+    }
+
+    pub(super) fn skip_inspection(&mut self) -> Step {
+        self.event("InspectionSkipped", "Inspection is disabled");
+        self.set_condition(INSPECTED, false, "Disabled", "inspection is disabled");
+        self.enter(State::Preparing)
+    }
+
+    pub(super) fn inspect(&mut self) -> Flow<Step> {
+        if self.inspection_is_disabled() {
+            return Ok(self.skip_inspection());
+        }
+        if self.inspection_is_requested() {
+            self.progress.reinspecting = true;
+            self.host.metadata.annotations.remove(INSPECT);
+            return Ok(Step::Again);
+        }
+        let own_inventory = self.stored_inventory_is_out_of_band();
+        if self.stored_inventory().is_some() && !own_inventory && !self.progress.reinspecting {
+            self.event("InspectionSkipped", "The stored HardwareData is used");
+            self.set_condition(INSPECTED, true, "Stored", "the inventory comes from the stored HardwareData");
+            return Ok(self.enter(State::Preparing));
+        }
+
+        self.system()?;
+        let inventory = self.facts.seen.inventory.as_ref().ok_or_else(|| self.attempt(Action::Inspect))?;
+        self.store_inventory(inventory);
+        self.event("InspectionComplete", "Hardware inspection completed");
+        if self.spec.inspection_mode == Some(InspectionMode::Fast) {
+            self.set_condition(INSPECTED, true, "Fast", "the inventory was read from the BMC");
+        } else {
+            let message = "the inventory was read from the BMC, not by an agent, so it has no IP addresses or Linux \
+                           device names";
+            self.set_condition(INSPECTED, true, "OutOfBand", message);
+        }
+        Ok(self.enter(State::Preparing))
+    }
+
+    pub(super) fn prepare(&mut self) -> Step {
+        self.progress.reinspecting = false;
+        if self.raid_has_changed() {
+            self.progress.skipped_raid = self.raid_fingerprint();
+            if self.spec.raid.is_some() {
+                self.warn("RaidSkipped", "spec.raid was not applied: metald does not configure RAID");
+            }
+        }
+        if self.host.status.condition(CLEANED).is_none() {
+            self.skip_cleaning();
+        }
+        self.enter(State::Available)
+    }
+
+    pub(super) fn raid_has_changed(&self) -> bool {
+        self.spec.raid != self.host.status.provisioning.raid && self.progress.skipped_raid != self.raid_fingerprint()
+    }
+
+    fn raid_fingerprint(&self) -> Option<String> {
+        Some(fingerprint(&serde_json::to_string(self.spec.raid.as_ref()?).ok()?))
+    }
+
+    pub(super) fn skip_cleaning(&mut self) {
+        if self.spec.automated_cleaning_mode == Some(CleaningMode::Disabled) {
+            return self.set_condition(CLEANED, false, "Disabled", "cleaning is disabled");
+        }
+        let message = "the disks were not cleaned, because that needs an agent and metald has none; they keep their \
+                       data. Set spec.automatedCleaningMode to disabled to accept that";
+        self.warn("CleaningSkipped", message);
+        self.set_condition(CLEANED, false, "NoAgent", message);
+    }
+
+    /// Keeps `status.hardware` in step with the HardwareData and the annotation.
+    pub(super) fn take_hardware_details(&mut self) -> Flow {
+        let stored = self.stored_inventory();
+        if stored.is_some() {
+            self.host.status.hardware = stored.cloned();
+        }
+        if let Some(annotation) = self.facts.host.metadata.annotation(HARDWARE_DETAILS) {
+            match serde_json::from_str::<HardwareDetails>(annotation) {
+                Ok(details) => self.take_annotated(&details),
+                Err(error) => {
+                    let why = quoted(&error.to_string());
+                    self.event("InvalidAnnotationValue", format!("{HARDWARE_DETAILS} is not an inventory: {why}"));
+                }
+            }
+            self.host.metadata.annotations.remove(HARDWARE_DETAILS);
+            self.event("RemoveAnnotation", format!("Removed annotation {HARDWARE_DETAILS}"));
+            return Err(Step::Again);
+        }
+        if let Some(cpu) = stored.and_then(|inventory| inventory.cpu.as_ref())
+            && self.spec.architecture.is_empty()
+            && !self.is_deleting()
+        {
+            self.host.spec.architecture = cpu.arch.clone();
+        }
+        Ok(())
+    }
+
+    fn take_annotated(&mut self, details: &HardwareDetails) {
+        if self.host.status.hardware.is_some() && !self.inspection_is_disabled() {
+            return;
+        }
+        match self.stored_inventory() {
+            None => self.host.status.hardware = Some(details.clone()),
+            // assisted-service repeats the annotation until the status has a hostname, and it may disable inspection
+            // only after ours, which finds none, has run.
+            Some(stored) if self.stored_inventory_is_out_of_band() && stored.hostname != details.hostname => {
+                self.store_inventory(details);
+            }
+            Some(_) => return,
+        }
+        self.event("UpdateHardwareDetails", "Set the hardware details from the annotation");
+    }
+
+    fn store_inventory(&mut self, inventory: &HardwareDetails) {
+        self.inventory = Some(inventory.clone());
+        self.host.status.hardware = Some(inventory.clone());
+    }
+
+    fn stored_inventory(&self) -> Option<&'a HardwareDetails> {
+        self.facts.hardware_data?.spec.hardware.as_ref()
+    }
+
+    fn stored_inventory_is_out_of_band(&self) -> bool {
+        let uid = self.facts.host.metadata.uid.as_str();
+        self.facts.hardware_data.is_some_and(|stored| stored.metadata.annotation(OUT_OF_BAND) == Some(uid))
+    }
+}

@@ -1,0 +1,144 @@
+//! Boots a live ISO. Everything that can be checked is, before the machine is touched.
+
+use super::pass::{Flow, Pass};
+use super::step::{Reason, Step, Wait};
+use crate::resources::annotations::{self, REBOOT};
+use crate::resources::fault::FaultKind;
+use crate::resources::host::{BootMode, ErrorType, State};
+use crate::resources::machine::{BootOverride, Drive, FirmwareMode, Reset};
+use crate::resources::progress::{Activity, Boots, Command, Deployment, Stage};
+use crate::resources::text::{quoted, url_origin};
+
+impl Pass<'_> {
+    pub(super) fn has_request(&self) -> bool {
+        self.spec.wanted_image().is_some() || self.spec.wanted_custom_deploy().is_some()
+    }
+
+    /// Whether the spec no longer asks for what the status says is installed.
+    pub(super) fn request_is_withdrawn(&self) -> bool {
+        let installed = &self.host.status.provisioning;
+        let url = installed.image.as_ref().map(|image| &image.url).filter(|url| !url.is_empty());
+        let method = installed.custom_deploy.as_ref().map(|deploy| &deploy.method).filter(|method| !method.is_empty());
+        !self.has_request()
+            || self.spec.wanted_image().map(|image| &image.url) != url
+            || self.spec.wanted_custom_deploy().map(|deploy| &deploy.method) != method
+    }
+
+    /// Sets an error, and returns its wait, if the spec asks for something that metald cannot do.
+    pub(super) fn refuse_unsupported_request(&mut self) -> Flow {
+        let metadata = &self.host.metadata;
+        let message = if let Some(deploy) = self.spec.wanted_custom_deploy() {
+            format!(
+                "custom deploy method \"{}\" needs Ironic's agent; use a live ISO instead. For assisted-service, set \
+                 ALLOW_CONVERGED_FLOW=false",
+                quoted(&deploy.method)
+            )
+        } else if self.spec.wanted_image().is_some_and(|image| !image.is_live_iso()) {
+            "writing a disk image needs an agent, and metald has none; it boots ISOs, with spec.image.format: live-iso"
+                .to_owned()
+        } else if !self.driver().is_some_and(|driver| driver.has_virtual_media()) {
+            "the scheme of spec.bmc.address boots over the network, which metald does not offer; use \
+             redfish-virtualmedia (detach the host to change its address)"
+                .to_owned()
+        } else if let Err(message) = annotations::delivery(metadata).and(annotations::boot_once(metadata)) {
+            message
+        } else {
+            return Ok(());
+        };
+        self.stand(ErrorType::Provisioning, &message);
+        Err(Step::Wait(Wait::for_edit(Reason::BadSpec, message, "the host is edited")))
+    }
+
+    pub(super) fn begin_provisioning(&mut self) -> Step {
+        let origin = self.spec.wanted_image().map(|image| format!(" from {}", url_origin(&image.url)));
+        self.event("ProvisioningStarted", format!("Image provisioning started{}", origin.unwrap_or_default()));
+        self.progress.deployment = Some(Deployment::default());
+        self.enter(State::Provisioning)
+    }
+
+    pub(super) fn provision(&mut self) -> Flow<Step> {
+        // A host that was adopted in this state may have been changed by its earlier manager.
+        let earlier = self.progress.deployment.get_or_insert_with(|| Deployment {
+            image: self.spec.image.clone().unwrap_or_default(),
+            stage: Stage::Touched,
+            ..Deployment::default()
+        });
+        let (stage, failed) = (earlier.stage, earlier.failed);
+        let is_outdated = self.spec.wanted_image().is_none_or(|image| image.url != earlier.image.url);
+        if !self.has_request() {
+            return Ok(self.begin_deprovisioning());
+        }
+        // Even if the URL has changed: `provisioned` checks the new one before it stops a running machine.
+        if stage == Stage::Booting && !self.needs_power_on()? {
+            return Ok(self.complete_provisioning());
+        }
+        if stage == Stage::Untouched {
+            if !self.spec.online {
+                return Ok(self.enter(State::Available));
+            }
+        } else if is_outdated || (failed && !self.is_backing_off()) {
+            return Ok(self.begin_deprovisioning());
+        }
+        self.refuse_unsupported_request()?;
+        let deployment = self.follow_spec();
+        let source = self.source(Drive::Boot, &deployment.image);
+        if stage == Stage::Untouched && self.attachment(Drive::Boot).is_some_and(|stale| stale.source != source) {
+            self.ensure_released(Drive::Boot)?;
+        }
+        let attachment = self.ensure_attached(&source)?;
+        self.require_drive(Drive::Boot)?;
+        let mode = self.host.status.provisioning.boot_mode.unwrap_or_default();
+        if mode == BootMode::UefiSecureBoot && self.secure_boot()?.is_none() {
+            let message = "the BMC offers no secure boot setting; set spec.bootMode to UEFI";
+            return Ok(self.fail(Activity::SecureBoot, FaultKind::Refused, message));
+        }
+
+        let must_reset = match stage {
+            Stage::Booting => false,
+            _ if self.spec.disable_power_off => !self.needs_power_on()?,
+            _ => self.ensure_off(true).map(|()| false)?,
+        };
+        self.ensure_inserted(attachment)?;
+        let wanted = if deployment.boots == Boots::Once { BootOverride::CdOnce } else { BootOverride::CdAlways };
+        self.ensure_boot(
+            wanted,
+            Some(if mode == BootMode::Legacy { FirmwareMode::Legacy } else { FirmwareMode::Uefi }),
+        )?;
+        if mode == BootMode::UefiSecureBoot {
+            self.ensure_secure_boot(true)?;
+        }
+        let step = self.send(Command::Reset(if must_reset { Reset::ForceRestart } else { Reset::On }))?;
+        if wanted == BootOverride::CdOnce && self.system()?.boot_override == BootOverride::CdAlways {
+            let message = "The BMC turned the one-time boot into a lasting one: a restart from within the machine will \
+                           boot the ISO again";
+            self.warn("BootOnceIgnored", message);
+        }
+        self.advance(Stage::Booting);
+        Ok(step)
+    }
+
+    /// Until the machine is touched, edits to the request simply replace it.
+    fn follow_spec(&mut self) -> Deployment {
+        let once = annotations::boot_once(&self.host.metadata).unwrap_or_default();
+        let deployment = self.progress.deployment.get_or_insert_default();
+        if deployment.stage == Stage::Untouched || deployment.boots == Boots::Unexamined {
+            deployment.image = self.spec.image.clone().unwrap_or_default();
+            deployment.boots = if once.unwrap_or(self.facts.policy.boot_once) { Boots::Once } else { Boots::Always };
+            self.host.status.provisioning.boot_mode = Some(self.spec.boot_mode.unwrap_or_default());
+            self.host.status.last_attempted_image = Some(deployment.image.clone());
+        }
+        deployment.clone()
+    }
+
+    fn complete_provisioning(&mut self) -> Step {
+        // The boot that just happened answers it. It goes first, or a crash could leave it to act on the new system.
+        if self.host.metadata.annotations.remove(REBOOT).is_some() {
+            return Step::Again;
+        }
+        let image = self.progress.deployment.as_ref().map(|deployment| deployment.image.clone());
+        self.host.status.provisioning.image = image;
+        self.host.status.provisioning_fail_count = 0;
+        self.event("ProvisioningComplete", "Image provisioning completed");
+        self.enter(State::Provisioned)
+    }
+}

@@ -1,0 +1,200 @@
+//! The states that a host rests in, where its power follows `online` and the reboot annotations.
+
+use super::pass::{Flow, Pass};
+use super::step::{Reason, Step, Wait};
+use crate::resources::annotations::{self, REBOOT, Reboot};
+use crate::resources::host::{ErrorType, State};
+use crate::resources::machine::{BootOverride, Drive, DriveReading, Reset};
+use crate::resources::progress::{Activity, Boots, Command, Deployment, Stage};
+use crate::resources::text::url_origin;
+
+impl Pass<'_> {
+    pub(super) fn stay_available(&mut self) -> Flow<Step> {
+        self.progress.deployment = None;
+        self.ensure_released(Drive::Boot)?;
+        if self.spec.externally_provisioned {
+            return Ok(self.enter(State::ExternallyProvisioned));
+        }
+        if self.inspection_is_requested() {
+            return Ok(self.begin_inspection());
+        }
+        if self.raid_has_changed() {
+            return Ok(self.enter(State::Preparing));
+        }
+        let status = &mut self.host.status;
+        if self.spec.wanted_image() != status.last_attempted_image.as_ref() {
+            status.provisioning_fail_count = 0;
+        }
+        if !self.spec.online || !self.has_request() {
+            self.manage_power(true)?;
+            return Ok(self.settle());
+        }
+        let (failures, limit) = (self.host.status.provisioning_fail_count, self.facts.policy.provisioning_attempts);
+        if limit == 0 || failures < limit.into() {
+            return Ok(self.begin_provisioning());
+        }
+        let message = format!("provisioning this image failed {failures} times; the host's events say why");
+        self.stand(ErrorType::Provisioning, &message);
+        self.manage_power(true)?;
+        let wait = Wait::for_edit(Reason::TooManyFailures, message, "spec.image is changed, or removed and set again");
+        Ok(Step::Wait(wait.checking_at(self.next_poll())))
+    }
+
+    pub(super) fn stay_externally_provisioned(&mut self) -> Flow<Step> {
+        if self.spec.externally_provisioned {
+            self.manage_power(true)?;
+            return Ok(self.settle());
+        }
+        let provisioning = &mut self.host.status.provisioning;
+        provisioning.image = self.spec.wanted_image().cloned();
+        provisioning.custom_deploy = self.spec.wanted_custom_deploy().cloned();
+        Ok(self.enter(State::Provisioned))
+    }
+
+    pub(super) fn stay_provisioned(&mut self) -> Flow<Step> {
+        let image = self.host.status.provisioning.image.clone().unwrap_or_default();
+        self.progress.deployment.get_or_insert(Deployment { image, stage: Stage::Booting, ..Deployment::default() });
+        if !self.has_request() {
+            return Ok(self.begin_deprovisioning());
+        }
+        if !self.request_is_withdrawn() {
+            self.manage_power(true)?;
+            self.examine_adopted_drive()?;
+            return Ok(self.settle());
+        }
+        // The running system stays, and can still be fenced, until its replacement is known to be good.
+        match self.check_replacement() {
+            Ok(()) => Ok(self.begin_deprovisioning()),
+            Err(Step::Wait(wait)) => {
+                self.manage_power(wait.reason != Reason::DownloadingImage)?;
+                Ok(Step::Wait(wait.checking_at(self.next_poll())))
+            }
+            Err(step) => Ok(step),
+        }
+    }
+
+    fn check_replacement(&mut self) -> Flow {
+        self.refuse_unsupported_request()?;
+        let source = self.source(Drive::Boot, &self.spec.image.clone().unwrap_or_default());
+        self.ensure_fetched(&source)
+    }
+
+    fn manage_power(&mut self, may_power_on: bool) -> Flow {
+        let requests = self.reboot_requests();
+        let hard = requests.iter().any(|(_, reboot)| reboot.hard);
+        let keys: Vec<String> = requests.into_iter().map(|(key, _)| key).collect();
+        self.progress.answered_reboots.retain(|key| keys.contains(key));
+        if self.spec.disable_power_off {
+            self.reset_for(&keys, hard)?;
+        } else if !keys.is_empty() || !self.spec.online {
+            // A failure to fetch an image says nothing about whether a graceful shutdown works.
+            let has_failed = self.host.status.error_count > 0
+                && self.standing_error.is_none()
+                && self.setback(Activity::BootImage).is_none();
+            self.ensure_off(hard || has_failed)?;
+            return self.rest_off(&keys);
+        }
+        if may_power_on && self.needs_power_on()? {
+            if self.state().is_provisioned() {
+                self.prepare_live_iso()?;
+                self.prepare_data_image()?;
+            }
+            // A machine that has just started needs no reset.
+            self.progress.answered_reboots = keys;
+            return Err(self.send(Command::Reset(Reset::On))?);
+        }
+        Ok(())
+    }
+
+    fn reboot_requests(&self) -> Vec<(String, Reboot)> {
+        let annotations = self.host.metadata.annotations.iter().filter(|(key, _)| annotations::is_reboot_key(key));
+        // Admission refuses a bad value. One that got past it still asks for a reboot, of the gentler kind.
+        let requests =
+            annotations.map(|(key, value)| (key.clone(), annotations::parse_reboot(value).unwrap_or_default()));
+        requests.filter(|(_, reboot)| reboot.force || self.state().is_provisioned()).collect()
+    }
+
+    fn rest_off(&mut self, keys: &[String]) -> Flow {
+        if keys.iter().any(|key| key == REBOOT) {
+            self.host.metadata.annotations.remove(REBOOT);
+            return Err(Step::Again);
+        }
+        if keys.is_empty() {
+            return Ok(());
+        }
+        if self.progress.setbacks.is_empty() && self.standing_error.is_none() {
+            self.host.status.error_count = 0;
+        }
+        let what = format!("the machine is kept off by annotation {}", keys.join(", "));
+        Err(Step::Wait(Wait::for_edit(Reason::KeptOff, what, "its owner removes it").checking_at(self.next_poll())))
+    }
+
+    /// Answers each reboot annotation with one reset, for a machine that may not be powered off.
+    fn reset_for(&mut self, keys: &[String], hard: bool) -> Flow {
+        if keys.is_empty() || self.needs_power_on()? {
+            return Ok(());
+        }
+        if keys.iter().all(|key| self.progress.answered_reboots.contains(key)) {
+            let removed =
+                keys.iter().any(|key| key == REBOOT) && self.host.metadata.annotations.remove(REBOOT).is_some();
+            return if removed { Err(Step::Again) } else { Ok(()) };
+        }
+        if self.state().is_provisioned() {
+            self.prepare_live_iso()?;
+            self.prepare_data_image()?;
+        }
+        let graceful = !hard && self.system()?.offers_graceful_restart && self.host.status.error_count == 0;
+        let step = self.send(Command::Reset(if graceful { Reset::GracefulRestart } else { Reset::ForceRestart }))?;
+        self.progress.answered_reboots = keys.to_vec();
+        Err(step)
+    }
+
+    /// BMCs lose media and overrides when they restart, so both are checked before each boot.
+    fn prepare_live_iso(&mut self) -> Flow {
+        self.examine_adopted_drive()?;
+        let Some(deployment) = self.live_iso_deployment() else { return Ok(()) };
+        let boots = match annotations::boot_once(&self.host.metadata) {
+            Ok(Some(true)) => Boots::Once,
+            Ok(Some(false)) => Boots::Always,
+            _ => deployment.boots,
+        };
+        match boots {
+            Boots::Always => {
+                let source = self.source(Drive::Boot, &deployment.image);
+                let attachment = self.ensure_attached(&source)?;
+                self.ensure_inserted(attachment)?;
+                self.ensure_boot(BootOverride::CdAlways, None)
+            }
+            Boots::Once if self.system()?.boot_override == BootOverride::CdAlways => {
+                self.ensure_boot(BootOverride::None, None)
+            }
+            Boots::Once | Boots::AsFound | Boots::Unexamined => Ok(()),
+        }
+    }
+
+    /// Booting an installer a second time can wipe a machine, so an adopted one is taken to boot its ISO each time
+    /// only if the BMC shows that it does.
+    fn examine_adopted_drive(&mut self) -> Flow {
+        if self.live_iso_deployment().is_none_or(|deployment| deployment.boots != Boots::Unexamined) {
+            return Ok(());
+        }
+        let foreign_origin = match self.drive(Drive::Boot)? {
+            DriveReading::Inserted { image: Some(url) } if url.contains("://") => Some(url_origin(url)),
+            DriveReading::Inserted { .. } => Some("a source that the BMC does not name".to_owned()),
+            DriveReading::Empty | DriveReading::Missing => None,
+        };
+        let always = foreign_origin.is_some()
+            && self.system()?.boot_override == BootOverride::CdAlways
+            && !self.facts.policy.boot_once;
+        if let Some(deployment) = &mut self.progress.deployment {
+            deployment.boots = if always { Boots::Always } else { Boots::AsFound };
+            deployment.foreign_origin = foreign_origin;
+        }
+        Ok(())
+    }
+
+    fn live_iso_deployment(&self) -> Option<Deployment> {
+        let has_media = self.driver().is_some_and(|driver| driver.has_virtual_media());
+        self.progress.deployment.clone().filter(|deployment| has_media && deployment.image.is_live_iso())
+    }
+}
