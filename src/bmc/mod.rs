@@ -4,6 +4,8 @@
 //! dropped at any await.
 
 mod redfish;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod weak_map;
 

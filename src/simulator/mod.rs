@@ -20,7 +20,8 @@ use std::sync::Arc;
 
 pub use self::faults::{Faults, TaskOutcome};
 pub use self::images::{ImageServer, tiny_iso};
-use self::listener::{Listener, SelfSigned};
+pub use self::listener::Listener;
+use self::listener::SelfSigned;
 use self::state::Shared;
 pub use self::state::{Boot, BootOverride, Machine, Power, Write};
 

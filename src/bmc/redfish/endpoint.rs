@@ -195,8 +195,8 @@ impl Endpoint {
     pub async fn speaks_other_scheme(&self) -> bool {
         let other = BmcAddress { tls: !self.address.tls, ..self.address.clone() };
         let probe = self.http.trusting.get(other.origin() + SERVICE_ROOT).timeout(PROBE_TIMEOUT);
-        // Many HTTPS servers answer plain HTTP with a 400.
+        // Many HTTPS servers answer plain HTTP with a redirect or a 400.
         self.http.guard.check_url(&self.origin).is_ok()
-            && probe.send().await.is_ok_and(|response| other.tls || response.status() != 400)
+            && probe.send().await.is_ok_and(|response| other.tls || !(300..=400).contains(&response.status().as_u16()))
     }
 }

@@ -110,8 +110,9 @@ fn socket(processor: &Value) -> Option<Cpu> {
     let arch = match processor["InstructionSet"].text() {
         Some("x86-64") => "x86_64",
         Some("ARM-A64") => "aarch64",
-        // No server with Redfish has a 32-bit x86 processor.
+        // Servers that have Redfish are 64-bit.
         None if processor["ProcessorArchitecture"].is("x86") => "x86_64",
+        None if processor["ProcessorArchitecture"].is("ARM") => "aarch64",
         _ => "",
     };
     (kind.text().is_none() || kind.is("CPU")).then(|| Cpu {

@@ -15,6 +15,7 @@ use crate::resources::machine::{Drive, DriveReading};
 use crate::resources::text;
 
 const READ_PURPOSE: &str = "show its virtual media";
+const MAX_SLOTS: usize = 32;
 
 /// A slot as it was last read. Its actions can change with its contents.
 #[derive(Clone)]
@@ -61,6 +62,7 @@ impl Slots {
     /// Deals the CD slots to the two drives in turn, by name. With only one, data goes to a USB slot.
     fn deal(mut slots: Vec<Slot>) -> Self {
         slots.sort_by_cached_key(|slot| name_order(&slot.link));
+        slots.truncate(MAX_SLOTS);
         let (mut cds, others): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| slot.takes_cd);
         // Beside slots with actions, one without is reserved for the BMC's own console.
         if cds.iter().any(Slot::has_actions) {
