@@ -6,7 +6,6 @@
 mod redfish;
 #[cfg(test)]
 mod tests;
-mod tls;
 mod weak_map;
 
 use std::sync::Arc;
@@ -14,6 +13,7 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::net::guard::NetworkGuard;
+use crate::net::trust::{self, TrustError};
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::hardware::HardwareDetails;
@@ -41,14 +41,10 @@ impl PartialEq for Access {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BmcSetupError {
-    #[error("--bmc-ca-file holds no certificate; it must be PEM text with a BEGIN CERTIFICATE line")]
-    EmptyBundle,
-    #[error("certificate {0} in --bmc-ca-file is damaged; export it again as PEM")]
-    DamagedCertificate(usize),
-    #[error("cannot set up TLS for BMCs: {0}")]
-    Tls(#[from] rustls::Error),
+    #[error("cannot use --bmc-ca-file: {0}")]
+    Trust(TrustError),
     #[error("cannot set up HTTP for BMCs: {0}")]
-    Http(#[from] reqwest::Error),
+    Http(reqwest::Error),
 }
 
 /// What all hosts share: HTTP clients, sessions, and the limits on each BMC.
@@ -60,7 +56,9 @@ pub struct Bmcs {
 impl Bmcs {
     /// Trusts the system's roots and the certificates in the bundle.
     pub fn new(guard: NetworkGuard, ca_bundle_pem: Option<&[u8]>) -> Result<Self, BmcSetupError> {
-        let http = redfish::Http::new(guard, tls::verifying(ca_bundle_pem)?, tls::trusting()?)?;
+        let verifying = trust::verifying(ca_bundle_pem).map_err(BmcSetupError::Trust)?;
+        let trusting = trust::trusting().map_err(BmcSetupError::Trust)?;
+        let http = redfish::Http::new(guard, verifying, trusting).map_err(BmcSetupError::Http)?;
         Ok(Self { sessions: Arc::new(redfish::Sessions::new(http)) })
     }
 

@@ -4,3 +4,4 @@ pub mod guard;
 pub mod listener;
 pub mod pki;
 pub mod reloading;
+pub mod trust;

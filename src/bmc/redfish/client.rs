@@ -34,6 +34,8 @@ pub struct Client {
     secret_name: String,
     named_system: Option<String>,
     reads: Semaphore,
+    /// One read never waits for a shared turn, so hung BMCs cannot stall this host.
+    own_read: Semaphore,
     writer: Arc<Mutex<()>>,
 }
 
@@ -44,6 +46,7 @@ impl Client {
             secret_name: access.secret_name,
             named_system: access.address.system,
             reads: Semaphore::new(MAX_READS_PER_HOST),
+            own_read: Semaphore::new(1),
             writer: Arc::default(),
         })
     }
@@ -77,7 +80,12 @@ impl Client {
 
     /// The answer's body is a JSON object.
     pub async fn get(&self, link: &str, purpose: &str) -> Result<Answer, Failure> {
-        let _turn = self.reads.acquire().await;
+        let _one_of_few = self.reads.acquire().await;
+        let _turn = tokio::select! {
+            biased;
+            turn = self.own_read.acquire() => turn,
+            turn = self.session.endpoint().parallel_reads().acquire() => turn,
+        };
         let answer = self.send(&Request::get(link, purpose)).await?;
         if answer.body.is_object() {
             return Ok(answer);

@@ -26,6 +26,8 @@ const MAX_BODY_MIB: usize = 2;
 const MAX_REDIRECTS: usize = 3;
 const MAX_REQUESTS_PER_BMC: usize = 8;
 const MAX_TRANSFERS_PER_BMC: usize = 4;
+/// Each open connection costs about 30 KiB, and a whole fleet may be inspected at once.
+const MAX_PARALLEL_READS: usize = 128;
 
 /// One HTTP client for each TLS policy, and the limits of every BMC in use.
 pub struct Http {
@@ -33,6 +35,7 @@ pub struct Http {
     verifying: reqwest::Client,
     trusting: reqwest::Client,
     limits: WeakMap<String, Limits>,
+    parallel_reads: Semaphore,
 }
 
 /// Shared by all who use one host and port, whatever their login.
@@ -62,7 +65,13 @@ impl Http {
                 ]))
                 .build()
         };
-        Ok(Self { verifying: client(verifying)?, trusting: client(trusting)?, guard, limits: WeakMap::default() })
+        Ok(Self {
+            verifying: client(verifying)?,
+            trusting: client(trusting)?,
+            guard,
+            limits: WeakMap::default(),
+            parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
+        })
     }
 }
 
@@ -96,6 +105,11 @@ impl Endpoint {
     /// The lock that all who write to this system share.
     pub fn writer(&self, system: &str) -> Arc<Mutex<()>> {
         self.limits.writers.get_or_insert_with(system.to_owned(), Mutex::default)
+    }
+
+    /// Turns for the reads that a host makes beside its first, shared by all BMCs.
+    pub fn parallel_reads(&self) -> &Semaphore {
+        &self.http.parallel_reads
     }
 
     /// Waits until the BMC has room for one more request.

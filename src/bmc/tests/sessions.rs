@@ -1,8 +1,11 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use futures_util::future::join_all;
 use serde_json::json;
 
 use super::scripted::*;
 use super::*;
+use crate::simulator::Listener;
 
 async fn chassis(systems: usize, sessions: bool) -> SimulatedBmc {
     SimulatedBmc::start(Options { systems, sessions, ..Options::default() }).await.unwrap()
@@ -152,6 +155,36 @@ async fn a_hung_bmc_gets_few_requests_and_holds_up_no_other() {
 
     hung.set_faults(|faults| faults.hang = false);
     assert!(reads.await.unwrap().iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn inspections_that_hang_and_hold_every_shared_turn_do_not_stall_another() {
+    let (bmcs, hung) = (bmcs(), Arc::new(AtomicUsize::new(0)));
+    let mut held = Vec::new();
+    for _ in 0..70 {
+        let hung = hung.clone();
+        let server = Listener::start(None, move |request| {
+            let (hung, is_part) = (hung.clone(), request.uri().path() == "/part");
+            async move {
+                if is_part {
+                    hung.fetch_add(1, Ordering::Relaxed);
+                    std::future::pending::<()>().await;
+                }
+                let mut document = json!({"RedfishVersion": "1.0.0", "PowerState": "On"});
+                for part in ["Storage", "Processors", "EthernetInterfaces"] {
+                    document[part] = link("/part");
+                }
+                Some(reply(200, document).map(Into::into))
+            }
+        });
+        let server = server.await.unwrap();
+        let mut bmc = bmcs.connect(access(&format!("redfish+http://{}/sys", server.address()))).unwrap();
+        held.push((server, tokio::spawn(async move { bmc.inspect().await })));
+    }
+    until(|| hung.load(Ordering::Relaxed) >= 70 + 128).await;
+    let healthy = chassis(1, true).await;
+    hosts(&bmcs, &healthy, 1)[0].inspect().await.unwrap();
+    assert_eq!(hung.load(Ordering::Relaxed), 70 + 128);
 }
 
 #[tokio::test]

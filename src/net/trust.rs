@@ -1,4 +1,4 @@
-//! The two TLS policies: verify the BMC's certificate, or do not.
+//! The two TLS policies of outbound connections: verify the server's certificate, or do not.
 
 use std::sync::Arc;
 
@@ -10,31 +10,40 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use super::BmcSetupError;
-
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-pub fn verifying(bundle_pem: Option<&[u8]>) -> Result<ClientConfig, BmcSetupError> {
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("the file holds no certificate; it must be PEM text with a BEGIN CERTIFICATE line")]
+    EmptyBundle,
+    #[error("certificate {0} in the file is damaged; export it again as PEM")]
+    DamagedCertificate(usize),
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}
+
+/// Trusts the system's roots and the bundle, which may hold CAs and servers' own certificates.
+pub fn verifying(bundle_pem: Option<&[u8]>) -> Result<ClientConfig, TrustError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     let mut listed = Vec::new();
     if let Some(pem) = bundle_pem {
         for parsed in CertificateDer::pem_slice_iter(pem.strip_prefix(BYTE_ORDER_MARK).unwrap_or(pem)) {
             let certificate = parsed.ok().filter(|certificate| roots.add(certificate.clone()).is_ok());
-            listed.push(certificate.ok_or(BmcSetupError::DamagedCertificate(listed.len() + 1))?);
+            listed.push(certificate.ok_or(TrustError::DamagedCertificate(listed.len() + 1))?);
         }
         if listed.is_empty() {
-            return Err(BmcSetupError::EmptyBundle);
+            return Err(TrustError::EmptyBundle);
         }
     }
     config(Verifying { roots, listed, algorithms: algorithms() })
 }
 
-pub fn trusting() -> Result<ClientConfig, BmcSetupError> {
+pub fn trusting() -> Result<ClientConfig, TrustError> {
     config(Trusting)
 }
 
-fn config(verifier: impl ServerCertVerifier + 'static) -> Result<ClientConfig, BmcSetupError> {
+fn config(verifier: impl ServerCertVerifier + 'static) -> Result<ClientConfig, TrustError> {
     Ok(ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .dangerous()
