@@ -104,7 +104,7 @@ pub struct Problems(Vec<String>);
 
 impl Problems {
     pub fn add(&mut self, problem: String) {
-        self.0.push(problem);
+        self.0.push(problem.replace('\n', r"\n"));
     }
 
     pub fn into_result(self) -> Result<()> {

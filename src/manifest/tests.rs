@@ -109,6 +109,20 @@ fn what_could_be_read_in_two_ways_is_refused() {
 }
 
 #[test]
+fn what_a_web_page_leaves_in_a_copy_is_named() {
+    assert!(error(&HOST.replacen(' ', "\u{a0}", 1)).contains("line 1 has a no-break space"));
+    assert!(error(&format!("```yaml\n{HOST}```\n")).contains("Markdown fence"));
+}
+
+#[test]
+fn times_and_numbers_survive_a_trip_through_another_yaml_library() {
+    let taint = "  taints: [{key: a, effect: NoSchedule, timeAdded: 2026-01-01 12:00:00+0200}]";
+    let read = objects(&format!("{HOST}{taint}\n  rootDeviceHints: {{minSizeGigabytes: 100.0}}")).unwrap();
+    assert_eq!(read[0]["spec"]["taints"][0]["timeAdded"], "2026-01-01T10:00:00Z");
+    assert_eq!(read[0]["spec"]["rootDeviceHints"]["minSizeGigabytes"], json!(100));
+}
+
+#[test]
 fn no_error_quotes_a_secrets_value() {
     for body in [
         "data:\n  password: hunter2!",

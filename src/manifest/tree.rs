@@ -54,6 +54,9 @@ fn refuse<T>(line: usize, message: impl Into<String>) -> Result<T> {
 impl From<ScanError> for SyntaxError {
     fn from(error: ScanError) -> Self {
         let cause = match error.kind() {
+            ErrorKind::UnexpectedCharacter { character: '`' } => {
+                "a backtick; is a Markdown fence left over?".to_owned()
+            }
             ErrorKind::UnexpectedCharacter { .. } => "unexpected character; put the value in quotes".to_owned(),
             ErrorKind::UnknownAnchor => "no such anchor in this document; quote a value that starts with *".to_owned(),
             _ => error.info(),
@@ -113,6 +116,17 @@ fn measure<'a>(children: impl Iterator<Item = (usize, &'a Rc<Node>)>) -> (usize,
 
 /// The root of each document that is not empty.
 pub fn parse(text: &str) -> Result<Vec<Rc<Node>>> {
+    parse_documents(text).map_err(|mut error| {
+        // Text copied from a web page has these. The parser stumbles on the same line or the next.
+        let mut near = text.lines().zip(1..).skip(error.line.saturating_sub(2)).take(2);
+        if let Some((_, line)) = near.find(|(text, _)| text.contains('\u{a0}')) {
+            error.message += &format!("; line {line} has a no-break space, which YAML does not count as a space");
+        }
+        error
+    })
+}
+
+fn parse_documents(text: &str) -> Result<Vec<Rc<Node>>> {
     let mut builder = Builder { events: Parser::new_from_str(text), anchors: HashMap::new(), aliased: 0, nodes: 0 };
     let mut documents = Vec::new();
     while let Some(root) = builder.next_node(0)? {

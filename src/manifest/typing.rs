@@ -1,5 +1,6 @@
 //! Gives scalars the types that the schema asks for. What does not fit stays text, for validation to refuse.
 
+use jiff::Timestamp;
 use serde_json::{Number, Value};
 
 use super::tree::{Content, Node};
@@ -43,7 +44,10 @@ fn scalar(text: &str, schema: &Value) -> Option<Value> {
             "false" | "no" | "off" | "n" => Some(false.into()),
             _ => None,
         },
-        "integer" | "number" => text.parse::<Number>().ok().map(Value::Number),
+        "integer" => text.strip_suffix(".0").unwrap_or(text).parse::<Number>().ok().map(Value::Number),
+        "number" => text.parse::<Number>().ok().map(Value::Number),
+        // A YAML library that rewrites a file may put a space in place of the `T`.
+        "string" if schema["format"] == "date-time" => Some(text.parse::<Timestamp>().ok()?.to_string().into()),
         _ => None,
     }
 }

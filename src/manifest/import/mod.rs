@@ -67,6 +67,12 @@ impl Host {
         names.filter(|name| !name.is_empty()).map(|name| Key::new(Kind::Secret, &self.document.key.namespace, name))
     }
 
+    /// Whether `here` carries this export's status, not yet restored.
+    pub fn awaits_restoring(&self, here: &Value) -> bool {
+        let [ours, theirs] = [&self.document.object, here].map(|host| host["metadata"]["annotations"].get(STATUS));
+        ours.is_some() && ours == theirs
+    }
+
     /// What comes along with the host, if it is in the export.
     pub fn needs(&self) -> impl Iterator<Item = Key> {
         self.secrets().chain([Kind::HardwareData, Kind::DataImage].map(|kind| self.document.key.sibling(kind)))

@@ -1,5 +1,7 @@
 //! `metald import`
 
+mod outcome;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
@@ -7,13 +9,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::{Client, Connection};
-use super::output::{one_line, report};
 use super::writing::{DryRun, DryRunFlag, Input, Write, concurrently, retry_conflicts};
 use crate::manifest::Problems;
-use crate::manifest::import::{Companion, Host, Plan};
-use crate::resources::annotations::HOLD;
+use crate::manifest::import::{Companion, Plan};
 use crate::resources::kind::Kind;
 use crate::resources::meta::ObjectMeta;
+use crate::resources::validation;
 use crate::store::Key;
 
 /// Adopt the hosts in the output of `kubectl get bmh,hardwaredata,secret -o yaml`, without touching their machines
@@ -35,7 +36,7 @@ impl Import {
         let mode = self.dry_run.mode;
         if mode == DryRun::Client {
             let plan = Plan::new(self.input.read(self.connection.open().ok().as_ref())?)?;
-            print_outcome(&plan, &Present::new(), None);
+            outcome::print(&plan, &Present::new(), None);
             return Ok(());
         }
         let client = self.connection.open()?;
@@ -48,7 +49,7 @@ impl Import {
         let checkable = stages.iter().flatten().filter(|(key, _)| !new_namespaces.contains(&key.namespace));
         create(&client.dry_run(), checkable).await?;
         if mode == DryRun::Server {
-            print_outcome(&plan, &present, None);
+            outcome::print(&plan, &present, None);
             return Ok(());
         }
         let written = async {
@@ -59,7 +60,7 @@ impl Import {
         };
         let written: Result<()> = written.await;
         written.context("stopped part of the way; it is safe to import again")?;
-        print_outcome(&plan, &present, Some(&client));
+        outcome::print(&plan, &present, Some(&client));
         Ok(())
     }
 }
@@ -104,7 +105,7 @@ fn check_fit(plan: &Plan, present: &Present) -> Result<()> {
 
 fn has_same_content(kind: Kind, theirs: &Value, ours: &Value) -> bool {
     let mut theirs = theirs.clone();
-    crate::resources::validation::check(kind, &mut theirs);
+    validation::check(kind, &mut theirs);
     ["data", "spec"].iter().all(|field| theirs[field] == ours[field])
 }
 
@@ -155,75 +156,4 @@ async fn point_at_owners(client: &Client, companion: &Companion) -> Result<()> {
         Write::Patch(patch).send(client, key).await.context(key.clone())
     })
     .await
-}
-
-/// Without a client, this was a dry run.
-fn print_outcome(plan: &Plan, present: &Present, client: Option<&Client>) {
-    let exported: HashSet<_> = plan.companions.iter().map(|companion| &companion.document.key).collect();
-    let is_new = |host: &Host| !present.contains_key(&host.document.key);
-    let is_held = |host: &&Host| match present.get(&host.document.key) {
-        Some(here) => here["metadata"]["annotations"].get(HOLD).is_some(),
-        None => !host.hazards.is_empty(),
-    };
-    for host in &plan.hosts {
-        let Key { namespace, name, .. } = &host.document.key;
-        let state = Some(host.exported.status.provisioning.state.to_string()).filter(|state| !state.is_empty());
-        let state = state.unwrap_or_else(|| "new".to_owned());
-        let outcome = match (is_new(host), is_held(&host), client.is_some()) {
-            (false, false, _) => "already here, left as it is".to_owned(),
-            (false, true, _) => "already here, and still held".to_owned(),
-            (true, false, true) => format!("adopted as {state}"),
-            (true, false, false) => format!("would be adopted as {state}"),
-            (true, true, true) => format!("HELD as {state}"),
-            (true, true, false) => format!("would be HELD as {state}"),
-        };
-        report(format!("{namespace}/{name}: {outcome}"));
-        let absent = host.secrets().filter(|key| !exported.contains(key) && !present.contains_key(key));
-        let remarks = host.hazards.iter().map(ToString::to_string).chain(host.notes.iter().cloned());
-        let remarks = remarks.chain(absent.map(|key| format!("{key} is not in the input")));
-        remarks.filter(|_| is_new(host)).for_each(|remark| report(format!("  - {}", one_line(&remark))));
-    }
-    if !plan.skipped.is_empty() {
-        let counts: Vec<_> = plan.skipped.iter().map(|(kind, count)| format!("{count} {}", one_line(kind))).collect();
-        report(format!("Left out: {}.", counts.join(", ")));
-    }
-    let held: Vec<_> = plan.hosts.iter().filter(is_held).collect();
-    match client {
-        Some(client) => print_next_steps(plan, &held, client),
-        None => print_preparation(plan),
-    }
-}
-
-/// A dry run prints no deletion, since the hosts are not here yet.
-fn print_preparation(plan: &Plan) {
-    let attached = plan.hosts.iter().filter(|host| host.is_attached()).filter_map(Host::detach_command);
-    print_commands("To detach hosts, run this against the SOURCE, and then export again:", attached);
-    report("\nThis was a dry run: nothing was changed.");
-}
-
-fn print_next_steps(plan: &Plan, held: &[&Host], client: &Client) {
-    let (unsettled, settled): (Vec<_>, Vec<_>) = plan.hosts.iter().partition(|host| host.is_unsettled());
-    print_commands(
-        "Deleting a host at the source wipes its machine unless it is detached there.\n\
-         # To remove these hosts safely, run this against the SOURCE:",
-        settled.into_iter().map(Host::removal_command),
-    );
-    print_commands(
-        "The source has not finished with these hosts. Run this against the SOURCE, then delete them here\n\
-         # (that leaves a held machine alone), export them again and import that:",
-        unsettled.into_iter().filter_map(Host::detach_command),
-    );
-    let kubeconfig = client.kubeconfig().display().to_string();
-    print_commands(
-        "metald does not contact a held host's BMC. Once the source has let go of the host, and its spec\n\
-         # says what you want, release it:",
-        held.iter().filter(|host| !host.is_unsettled()).map(|host| host.release_command(&kubeconfig)),
-    );
-}
-
-fn print_commands(heading: &str, commands: impl Iterator<Item = String>) {
-    let commands: Vec<_> = commands.collect();
-    if !commands.is_empty() {
-        report(format!("\n# {heading}\n{}", commands.join("\n")));
-    }
 }
