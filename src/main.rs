@@ -1,5 +1,6 @@
 //! metald provisions bare-metal servers through their BMCs, behind the Metal3 BareMetalHost API.
 
+mod api;
 mod bmc;
 mod cli;
 mod files;

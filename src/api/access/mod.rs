@@ -1,0 +1,128 @@
+//! Who is calling, and what they may do.
+
+mod certificates;
+mod passwords;
+mod roles;
+pub mod token;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::ConnectInfo;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use jiff::Timestamp;
+use rustls::server::danger::ClientCertVerifier;
+
+use self::certificates::{Authorities, CertificateRequest};
+use self::passwords::{Login, Passwords};
+use self::roles::RoleTable;
+pub use self::roles::{Grant, Rights, Role};
+use self::token::{Digest, TokenRecord};
+use super::error::{ApiError, ApiResult};
+use super::{ApiSettings, ApiSetupError};
+use crate::net::listener::ClientCertificates;
+use crate::net::reloading::Reloading;
+use crate::store::embedded::EmbeddedStore;
+
+pub(super) struct Access {
+    admin_digest: Digest,
+    store: EmbeddedStore,
+    authorities: Option<Reloading<Authorities>>,
+    passwords: Option<Passwords>,
+    roles: Option<Reloading<RoleTable>>,
+}
+
+pub(super) struct Caller {
+    /// Says how they logged in, such as `token:ci` or `user:alice`.
+    pub name: String,
+    pub rights: Rights,
+    credential: Credential,
+}
+
+/// Kept so that a watch can find out that its credential was withdrawn.
+#[derive(Clone)]
+enum Credential {
+    Token { name: String, digest: Digest },
+    Password(Login),
+    Certificate(ClientCertificates),
+}
+
+impl Access {
+    pub fn new(settings: &ApiSettings, admin_token: &str, store: EmbeddedStore) -> Result<Self, ApiSetupError> {
+        let ApiSettings { client_ca_file, htpasswd_file, roles_file, .. } = settings;
+        if roles_file.is_none() && (client_ca_file.is_some() || htpasswd_file.is_some()) {
+            return Err(ApiSetupError::NoRoles);
+        }
+        Ok(Self {
+            admin_digest: token::digest(admin_token),
+            store,
+            authorities: client_ca_file.as_deref().map(Authorities::follow).transpose()?,
+            passwords: htpasswd_file.as_deref().map(Passwords::follow).transpose()?,
+            roles: roles_file.as_deref().map(RoleTable::follow).transpose()?,
+        })
+    }
+
+    /// Makes the handshake ask for a certificate, if any could be accepted.
+    pub fn certificate_request(&self) -> Option<Arc<dyn ClientCertVerifier>> {
+        self.authorities.as_ref().map(|_| Arc::new(CertificateRequest::default()) as _)
+    }
+
+    pub fn challenge(&self) -> &'static str {
+        if self.passwords.is_some() { r#"Basic realm="metald", charset="UTF-8""# } else { r#"Bearer realm="metald""# }
+    }
+
+    /// An `Authorization` header goes before a certificate.
+    pub async fn authenticate(&self, head: &Parts) -> ApiResult<Caller> {
+        let credential = match (head.headers.get(AUTHORIZATION), head.extensions.get::<ClientCertificates>()) {
+            (Some(header), _) => self.credential_in(header.to_str().unwrap_or_default()).await,
+            (None, Some(chain)) => Some(Credential::Certificate(chain.clone())),
+            (None, None) => return Err(ApiError::unauthorized()),
+        };
+        credential.and_then(|credential| self.identify(credential)).ok_or_else(|| {
+            let peer = head.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| tracing::field::display(peer.0));
+            tracing::info!(peer, "refused a credential");
+            ApiError::unauthorized()
+        })
+    }
+
+    /// Whether the caller would get the same rights if they logged in now.
+    pub fn still_holds(&self, caller: &Caller) -> bool {
+        self.identify(caller.credential.clone()).is_some_and(|now| now.rights == caller.rights)
+    }
+
+    async fn credential_in(&self, authorization: &str) -> Option<Credential> {
+        let (scheme, value) = authorization.split_once(' ')?;
+        let value = value.trim();
+        if scheme.eq_ignore_ascii_case("bearer") {
+            return Some(Credential::Token { name: token::name_in(value).to_owned(), digest: token::digest(value) });
+        }
+        let passwords = self.passwords.as_ref().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+        let pair = String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?;
+        let (user, password) = pair.split_once(':')?;
+        passwords.verify(user, password).await.map(Credential::Password)
+    }
+
+    fn identify(&self, credential: Credential) -> Option<Caller> {
+        let grants_of = |user: &str, groups: &[String]| Some(self.roles.as_ref()?.current().grants(user, groups));
+        let (name, grants) = match &credential {
+            Credential::Token { digest, .. } if *digest == self.admin_digest => {
+                ("admin".to_owned(), vec![Grant { role: Role::Admin, namespaces: None }])
+            }
+            Credential::Token { name, digest } => {
+                let record = TokenRecord::from_secret(&self.store.object(&token::key_of(name))?.parse().ok()?)?;
+                record.accepts(digest, Timestamp::now()).then(|| (format!("token:{name}"), vec![record.grant]))?
+            }
+            Credential::Password(login) => {
+                self.passwords.as_ref().filter(|passwords| passwords.still_accept(login))?;
+                (format!("user:{}", login.user), grants_of(&login.user, &[])?)
+            }
+            Credential::Certificate(chain) => {
+                let subject = self.authorities.as_ref()?.current().subject_of(&chain.0)?;
+                (format!("certificate:{}", subject.user), grants_of(&subject.user, &subject.groups)?)
+            }
+        };
+        Some(Caller { name, rights: Rights(grants), credential })
+    }
+}

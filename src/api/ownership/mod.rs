@@ -1,0 +1,41 @@
+//! Field ownership: `metadata.managedFields`, and server-side apply.
+//!
+//! The daemon's own writes bypass this, so its labels, finalizers and owner references have no manager. An apply
+//! therefore removes from `metadata` only the very entries that its manager once applied.
+
+mod apply;
+mod fields;
+mod managers;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+
+pub use self::apply::apply;
+use self::fields::Difference;
+pub use self::managers::Manager;
+use self::managers::{Ledger, Operation};
+pub use self::shape::Shape;
+
+/// Gives the fields in which `next` differs from `live` to the manager. For a new object `live` is null.
+pub fn record_update(manager: &Manager, live: &Value, next: &mut Value) {
+    let sent = Ledger::sent_in(next).filter(|_| !manager.writes_status());
+    let mut ledger = sent.unwrap_or_else(|| Ledger::of(live));
+    // As in Kubernetes, an object without managers gets none until it is first applied.
+    if live.is_null() || !ledger.is_empty() {
+        note_update(&mut ledger, manager, live, next);
+    }
+    ledger.write_to(next);
+}
+
+fn note_update(ledger: &mut Ledger, manager: &Manager, live: &Value, next: &Value) {
+    let difference = Difference::between(manager, live, next);
+    let mut owned = ledger.fields_of(manager, Operation::Update);
+    ledger.release(&difference);
+    if !difference.changed.is_empty() {
+        owned.retain(|path| !difference.removed.contains(path));
+        owned.extend(difference.changed);
+        ledger.assign(manager, Operation::Update, owned);
+    }
+}
