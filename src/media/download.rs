@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use http::header::{IF_RANGE, RANGE};
 use http::{HeaderMap, Method, StatusCode};
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::cache::{Cache, CachedImage, Known, Partial};
@@ -21,6 +21,7 @@ use crate::resources::fault::Fault;
 const MAX_DOWNLOADS: usize = 8;
 /// Within one fetch, and only while each gets further than the last.
 const MAX_RESUMES: usize = 20;
+const SETTLE_POLL: Duration = Duration::from_millis(260);
 const WRITE_SIZE: usize = 1 << 20;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// Less than this within [`PATIENCE`] is a stall, so that a trickle cannot hold a download slot for ever.
@@ -148,17 +149,24 @@ impl Downloader {
     /// Waits out the second in which the file was written. That costs less than downloading it twice.
     async fn probe(&self, target: &Target, known: Option<&Known>) -> Result<Option<Sighting>, Fault> {
         let Some(answer) = self.head(target).await? else { return Ok(None) };
-        let first = Sighting::of(&answer, None);
-        let is_known = known.is_some_and(|known| known.version.as_ref() == Some(&first.version));
-        match time_to_settle(answer.response.headers(), SystemTime::now()) {
-            Some(_) if is_known => Ok(Some(Sighting { reliable: true, ..first })),
-            Some(wait) => {
-                sleep(wait).await;
-                let first = Sighting { reliable: true, ..first };
-                Ok(self.head(target).await?.map(|answer| Sighting::of(&answer, Some(&first))))
-            }
-            None => Ok(Some(first)),
+        let mut latest = Sighting::of(&answer, None);
+        let Some(wait) = time_to_settle(answer.response.headers(), SystemTime::now()) else { return Ok(Some(latest)) };
+        let first = Sighting { version: latest.version.clone(), reliable: true };
+        if known.is_some_and(|known| known.version.as_ref() == Some(&first.version)) {
+            return Ok(Some(first));
         }
+        // The server's own clock may show sooner that the second is over.
+        let settled_at = Instant::now() + wait;
+        while !latest.reliable {
+            sleep_until(settled_at.min(Instant::now() + SETTLE_POLL)).await;
+            let has_waited = Instant::now() >= settled_at;
+            let Some(answer) = self.head(target).await? else { return Ok(None) };
+            latest = Sighting::of(&answer, has_waited.then_some(&first));
+            if has_waited {
+                break;
+            }
+        }
+        Ok(Some(latest))
     }
 
     async fn head(&self, target: &Target) -> Result<Option<Answer>, Fault> {

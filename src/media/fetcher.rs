@@ -83,6 +83,7 @@ impl Fetcher {
     ) -> Option<Result<CachedImage, Fault>> {
         let (queue, stop) = (self.queue(&target.url), CancellationToken::new());
         let mut progress = queue.progress.subscribe();
+        progress.mark_changed();
         let job = Job { target, bootable: source.bootable, expected: None, progress: &queue.progress, stop: &stop };
         let mut work = Box::pin(self.checked_image(source, job, &queue, asked));
         loop {

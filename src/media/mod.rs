@@ -12,6 +12,8 @@ mod content;
 mod download;
 mod fetcher;
 mod server;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use std::net::SocketAddr;
