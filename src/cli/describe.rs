@@ -62,9 +62,9 @@ struct Page {
 impl Page {
     fn object(&mut self, Found { key, object }: &Found) -> Result<()> {
         if key.kind == Kind::BareMetalHost {
-            let settled = || format!("Waiting for nothing: the host is {}", situation::state(object));
-            self.text += &format!("{}\n", one_line(&situation::host_wait(object).unwrap_or_else(settled)));
-            self.text.extend(situation::host_error(object).map(|error| format!("{}\n", one_line(&error))));
+            let settled = || format!("for nothing; the host is {}", situation::state(object));
+            self.field("Waiting", situation::host_wait(object).unwrap_or_else(settled));
+            self.lines("Error", situation::host_error(object));
             self.text += "\n";
         }
         self.metadata(key.kind, &object["metadata"]);

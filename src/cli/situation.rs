@@ -28,18 +28,18 @@ pub fn host_wait(host: &Value) -> Option<String> {
     let annotation = |key: &str| host["metadata"]["annotations"][key].as_str();
     if let Some(by) = annotation(PAUSED) {
         let by = if by.is_empty() { String::new() } else { format!(" by {by}") };
-        return Some(format!("Paused{by}: nothing happens, not even deletion, until annotation {PAUSED} is removed"));
+        return Some(format!("paused{by}; nothing happens, not even deletion, until annotation {PAUSED} is removed"));
     }
     if let Some(why) = annotation(HOLD) {
-        return Some(format!("Held until annotation {HOLD} is removed: {why}"));
+        return Some(format!("held until annotation {HOLD} is removed: {why}"));
     }
     if let Some(waiting) = waiting(host) {
         return Some(plain(&waiting["message"]));
     }
     if host["status"]["operationalStatus"] == "detached" {
-        return Some(format!("Detached until annotation {DETACHED} is removed"));
+        return Some(format!("detached until annotation {DETACHED} is removed"));
     }
-    host["status"].is_null().then(|| "Waiting for the daemon to look at it".to_owned())
+    host["status"].is_null().then(|| "the daemon has not looked at it yet".to_owned())
 }
 
 pub fn host_error(host: &Value) -> Option<String> {
@@ -50,7 +50,10 @@ pub fn host_error(host: &Value) -> Option<String> {
 pub fn summary(found: &Found) -> String {
     let Found { key, object } = found;
     if key.kind == Kind::BareMetalHost {
-        let parts = [Some(state(object).to_owned()), host_error(object), host_wait(object)];
+        let wait = host_wait(object);
+        // A wait for a retry repeats the error.
+        let is_repeated = wait.as_ref().is_some_and(|wait| wait.contains(&plain(&object["status"]["errorMessage"])));
+        let parts = [Some(state(object).to_owned()), host_error(object).filter(|_| !is_repeated), wait];
         return parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
     }
     match (&object["metadata"]["deletionTimestamp"], object["metadata"]["finalizers"].as_array()) {
@@ -93,7 +96,7 @@ mod tests {
         let mut host = downloading("Downloading").object;
         assert_eq!(host_wait(&host).unwrap(), "Downloading");
         host["metadata"] = json!({"annotations": {PAUSED: "metal3.io/capm3"}});
-        assert!(host_wait(&host).unwrap().starts_with("Paused by metal3.io/capm3: "));
+        assert!(host_wait(&host).unwrap().starts_with("paused by metal3.io/capm3; "));
     }
 
     #[test]
