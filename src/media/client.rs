@@ -3,20 +3,17 @@
 //! The text of a reqwest error holds the whole URL, so it never goes into a message.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, iter};
 
 use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, LOCATION};
 use http::{HeaderMap, Method, StatusCode};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{CertificateError, ClientConfig, RootCertStore};
 use tokio::time::timeout;
 use url::Url;
 
 use super::{MediaSetupError, refused, transient};
 use crate::net::guard::{Forbidden, NetworkGuard};
+use crate::net::trust;
 use crate::resources::fault::Fault;
 use crate::resources::text::{quoted, url_origin};
 
@@ -119,11 +116,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(guard: NetworkGuard, ca_bundle_pem: Option<&[u8]>) -> Result<Self, MediaSetupError> {
-        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(|error| MediaSetupError::Client(error.to_string()))?
-            .with_root_certificates(roots(ca_bundle_pem).map_err(MediaSetupError::CaBundle)?)
-            .with_no_client_auth();
+        let tls = trust::verifying(ca_bundle_pem).map_err(MediaSetupError::CaBundle)?;
         let http = guard.client_builder().tls_backend_preconfigured(tls).connect_timeout(CONNECT_TIMEOUT).build();
         Ok(Self { http: http.map_err(|error| MediaSetupError::Client(error.to_string()))?, guard })
     }
@@ -160,21 +153,6 @@ impl Client {
         };
         timeout(PATIENCE, read).await.map_err(|_| target.stalled())?
     }
-}
-
-fn roots(ca_bundle_pem: Option<&[u8]>) -> Result<RootCertStore, String> {
-    let mut roots = RootCertStore::empty();
-    if let Some(pem) = ca_bundle_pem {
-        for certificate in CertificateDer::pem_slice_iter(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(pem)) {
-            let certificate = certificate.map_err(|error| format!("it is not valid PEM: {error}"))?;
-            roots.add(certificate).map_err(|error| format!("it holds a damaged certificate: {error}"))?;
-        }
-        if roots.is_empty() {
-            return Err("it holds no PEM certificate (BEGIN CERTIFICATE)".to_owned());
-        }
-    }
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Ok(roots)
 }
 
 fn redirect(from: &Target, location: &str) -> Result<Target, Fault> {
@@ -229,7 +207,7 @@ fn connection_fault(error: &reqwest::Error, target: &Target) -> Fault {
 
 /// In our own words, since some of rustls's hold the current time.
 fn tls_problem(error: &rustls::Error) -> String {
-    use CertificateError::*;
+    use rustls::CertificateError::*;
     match error {
         rustls::Error::InvalidCertificate(
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },

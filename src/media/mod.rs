@@ -35,6 +35,7 @@ use self::download::Downloader;
 pub use self::fetcher::FetchState;
 use self::fetcher::Fetcher;
 use crate::net::guard::NetworkGuard;
+use crate::net::trust::TrustError;
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::host::ChecksumType;
@@ -62,7 +63,7 @@ pub enum MediaSetupError {
     #[error("cannot use {} for the image cache: {cause}", .folder.display())]
     CacheFolder { folder: PathBuf, cause: io::Error },
     #[error("cannot use --image-ca-file: {0}")]
-    CaBundle(String),
+    CaBundle(TrustError),
     #[error("cannot use --media-url: {0}")]
     MediaUrl(&'static str),
     #[error("cannot set up image downloads: {0}")]
