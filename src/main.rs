@@ -3,6 +3,8 @@
 mod api;
 mod bmc;
 mod cli;
+mod controller;
+mod daemon;
 mod files;
 mod manifest;
 mod media;

@@ -24,7 +24,13 @@ pub fn with_wait(host: &BareMetalHost, wait: &Wait, now: Timestamp) -> BareMetal
 
 /// The host with its `ImageRead` condition brought up to date, for reads that happen between plans.
 pub fn with_image_reads(host: &BareMetalHost, attachment: &Attachment, now: Timestamp) -> BareMetalHost {
-    edited(host, now, |host| set_image_read(host, attachment, now))
+    // Without the condition, no reading has shown the ISO in the drive yet.
+    let is_inserted = host.status.condition(IMAGE_READ).is_some();
+    edited(host, now, |host| {
+        if is_inserted {
+            set_image_read(host, attachment, now);
+        }
+    })
 }
 
 fn edited(host: &BareMetalHost, now: Timestamp, edit: impl FnOnce(&mut BareMetalHost)) -> BareMetalHost {

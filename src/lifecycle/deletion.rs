@@ -1,7 +1,7 @@
 //! Takes a deleted host out of service. A step that keeps failing is given up, so that every deletion ends.
 
 use super::pass::{Flow, Pass};
-use super::step::{Reason, Step, Wait};
+use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, HOLD};
 use crate::resources::host::{HOST_FINALIZER, State};
 
@@ -40,6 +40,18 @@ impl Pass<'_> {
             self.ensure_off(true)?;
         }
         Ok(self.enter(State::Deleting))
+    }
+
+    pub(super) fn leave(&mut self) -> Step {
+        if !self.is_deleting() {
+            return self.enter(State::Registering);
+        }
+        if self.host.metadata.has_finalizer(HOST_FINALIZER) {
+            return Step::Do(Action::Forget);
+        }
+        let what =
+            format!("metald is done, but the host has other finalizers: {}", self.host.metadata.finalizers.join(", "));
+        Step::Wait(Wait::for_edit(Reason::DeletionDelayed, what, "their owners remove them"))
     }
 
     pub(super) fn give_up_on_deletion_step(&mut self) -> Flow {

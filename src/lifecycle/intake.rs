@@ -66,7 +66,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn respect_detachment(&mut self) -> Flow {
-        if self.state() == State::Deleting {
+        if self.state() == State::Deleting && self.is_deleting() {
             return Ok(());
         }
         let metadata = &self.facts.host.metadata;

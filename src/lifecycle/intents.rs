@@ -112,7 +112,7 @@ impl Pass<'_> {
                 return refused;
             }
             Reset::ForceRestart | Reset::GracefulRestart => {
-                self.progress.answered_reboots.clear();
+                self.progress.answered_reboots.pop();
                 if self.state() == State::Provisioning
                     && let Some(deployment) = &mut self.progress.deployment
                 {

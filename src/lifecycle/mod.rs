@@ -22,6 +22,8 @@ mod registration;
 mod setbacks;
 mod steady;
 mod step;
+#[cfg(test)]
+mod tests;
 
 pub use self::conditions::{with_image_reads, with_wait};
 pub use self::facts::*;
@@ -48,7 +50,7 @@ impl Pass<'_> {
         self.respect_detachment()?;
         match self.state() {
             State::New | State::Unmanaged => return Ok(self.discover()),
-            State::Deleting => return Ok(Step::Do(Action::Forget)),
+            State::Deleting => return Ok(self.leave()),
             _ => {}
         }
         self.check_access()?;

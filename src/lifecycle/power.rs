@@ -42,7 +42,9 @@ impl Pass<'_> {
         let system = self.system()?;
         let is_shutting_down = self.power_intent().is_some_and(|(_, reset)| reset == Reset::GracefulShutdown);
         let grace_is_over = self.progress.shutdown_deadline.is_some_and(|deadline| self.now >= deadline);
-        let hard = hard || grace_is_over || !system.offers_graceful_shutdown;
+        // Only errors of power commands count: a bad image URL or a network outage is no reason to cut the power.
+        let has_failed = self.setback(Activity::Power).is_some_and(|setback| setback.error_type.is_some());
+        let hard = hard || grace_is_over || has_failed || !system.offers_graceful_shutdown;
         if !(hard && is_shutting_down) {
             self.await_power_command(false)?;
         }

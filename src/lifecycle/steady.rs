@@ -5,7 +5,7 @@ use super::step::{Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT, Reboot};
 use crate::resources::host::{ErrorType, State};
 use crate::resources::machine::{BootOverride, Drive, DriveReading, Reset};
-use crate::resources::progress::{Activity, Boots, Command, Deployment, Stage};
+use crate::resources::progress::{Boots, Command, Deployment, Stage};
 use crate::resources::text::url_origin;
 
 impl Pass<'_> {
@@ -87,11 +87,7 @@ impl Pass<'_> {
         if self.spec.disable_power_off {
             self.reset_for(&keys, hard)?;
         } else if !keys.is_empty() || !self.spec.online {
-            // A failure to fetch an image says nothing about whether a graceful shutdown works.
-            let has_failed = self.host.status.error_count > 0
-                && self.standing_error.is_none()
-                && self.setback(Activity::BootImage).is_none();
-            self.ensure_off(hard || has_failed)?;
+            self.ensure_off(hard)?;
             return self.rest_off(&keys);
         }
         if may_power_on && self.needs_power_on()? {
@@ -143,9 +139,11 @@ impl Pass<'_> {
             self.prepare_live_iso()?;
             self.prepare_data_image()?;
         }
-        let graceful = !hard && self.system()?.offers_graceful_restart && self.host.status.error_count == 0;
+        let graceful = !hard && self.system()?.offers_graceful_restart;
         let step = self.send(Command::Reset(if graceful { Reset::GracefulRestart } else { Reset::ForceRestart }))?;
-        self.progress.answered_reboots = keys.to_vec();
+        // The new keys go last, where one is taken back if the reset turns out to have had no effect.
+        let answered = &mut self.progress.answered_reboots;
+        answered.extend(keys.iter().filter(|key| !answered.contains(key)).cloned().collect::<Vec<_>>());
         Err(step)
     }
 

@@ -9,6 +9,8 @@ use super::host::{ErrorType, Image};
 use super::machine::{BootOverride, Drive, FirmwareMode, Reset, SystemReading};
 use super::meta::ObjectMeta;
 
+pub const PROGRESS_FINALIZER: &str = "metald.io/progress";
+
 /// metald's own record of its work on the host with the same name. Do not edit or copy it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

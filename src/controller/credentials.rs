@@ -1,0 +1,160 @@
+//! Marks the Secrets that hosts log in with: a label, a finalizer, and the hosts as owners.
+//!
+//! A whole fleet may share one Secret, so it is written for all of its hosts at once, and names only some as owners.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use secrecy::SecretString;
+use sha2::{Digest, Sha256};
+
+use crate::bmc::Access;
+use crate::resources::annotations::PAUSED;
+use crate::resources::core::Secret;
+use crate::resources::host::{BareMetalHost, State};
+use crate::resources::kind::Kind;
+use crate::resources::meta::{ObjectMeta, OwnerReference};
+use crate::store::{Key, Object, Part, Store, StoreError};
+
+const FINALIZER: &str = "baremetalhost.metal3.io/secret";
+const LABEL: (&str, &str) = ("environment.metal3.io", "baremetal");
+/// Enough to keep the Secret alive and to move it with its hosts. Others take the place of those that leave.
+const MAX_OWNERS: usize = 100;
+
+pub(super) struct SecretKeeper {
+    store: Arc<dyn Store>,
+    index: Mutex<Index>,
+}
+
+#[derive(Default)]
+struct Index {
+    secret_of: HashMap<Key, Key>,
+    uses: HashMap<Key, Uses>,
+}
+
+#[derive(Default)]
+struct Uses {
+    hosts: BTreeMap<Key, User>,
+    content: Option<[u8; 32]>,
+    writing: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone)]
+struct User {
+    owner: OwnerReference,
+    paused: bool,
+}
+
+/// Tells an edit by a user from our own changes to a Secret's owners.
+pub(super) fn content_hash(secret: &Secret) -> [u8; 32] {
+    let content = (&secret.data, &secret.metadata.labels, &secret.metadata.annotations);
+    Sha256::digest(serde_json::to_vec(&content).unwrap_or_default()).into()
+}
+
+/// The username and password, or the key that is empty.
+pub(super) fn login_of(secret: &Secret) -> Result<(String, SecretString), &'static str> {
+    let value = |key| secret.text(key).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or(key);
+    Ok((value("username")?, value("password")?.into()))
+}
+
+pub(super) fn access_of(host: &BareMetalHost, secret: &Secret) -> Option<Access> {
+    let (bmc, (username, password)) = (host.spec.bmc.as_ref()?, login_of(secret).ok()?);
+    Some(Access {
+        address: bmc.address.parse().ok()?,
+        username,
+        password,
+        verify_tls: !bmc.disable_certificate_verification,
+        secret_name: format!("{}/{}", secret.metadata.namespace, secret.metadata.name),
+    })
+}
+
+/// Whether the Secret already carries all that it gets for this host.
+pub(super) fn is_marked_for(secret: &ObjectMeta, host: &ObjectMeta) -> bool {
+    let is_owned = secret.is_owned_by(&host.uid) || secret.owner_references.len() >= MAX_OWNERS;
+    secret.is_deleting() || (is_owned && secret.has_finalizer(FINALIZER) && secret.labels.contains_key(LABEL.0))
+}
+
+impl SecretKeeper {
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self { store, index: Mutex::default() }
+    }
+
+    /// Records which Secret a host names, if it still exists. Returns the one that it has stopped using.
+    pub fn note_host(&self, key: &Key, host: Option<&BareMetalHost>) -> Option<Key> {
+        let host = host.filter(|host| {
+            let is_leaving = host.metadata.is_deleting() && host.status.provisioning.state == State::Deleting;
+            !host.spec.credentials_name().is_empty() && !is_leaving
+        });
+        let mut index = self.index.lock();
+        let secret = host.map(|host| Key::new(Kind::Secret, &key.namespace, host.spec.credentials_name()));
+        let earlier = index.secret_of.remove(key).filter(|earlier| Some(earlier) != secret.as_ref());
+        if let Some(earlier) = &earlier
+            && let Some(uses) = index.uses.get_mut(earlier)
+            && uses.hosts.remove(key).is_some()
+            && uses.hosts.is_empty()
+        {
+            index.uses.remove(earlier);
+        }
+        if let Some((host, secret)) = host.zip(secret) {
+            let user = User { owner: host.as_owner(), paused: host.metadata.annotation(PAUSED).is_some() };
+            index.uses.entry(secret.clone()).or_default().hosts.insert(key.clone(), user);
+            index.secret_of.insert(key.clone(), secret);
+        }
+        earlier
+    }
+
+    /// The hosts that use this Secret, unless only its owners or finalizers have changed.
+    pub fn hosts_to_wake(&self, secret: &Object, deleted: bool) -> Vec<Key> {
+        let mut index = self.index.lock();
+        let Some(uses) = index.uses.get_mut(&secret.key()) else { return Vec::new() };
+        let content = secret.parse().ok().filter(|_| !deleted).map(|secret| content_hash(&secret));
+        if std::mem::replace(&mut uses.content, content) == content && content.is_some() {
+            return Vec::new();
+        }
+        uses.hosts.keys().cloned().collect()
+    }
+
+    pub fn is_abandoned(&self, secret: &Object) -> bool {
+        secret.metadata.has_finalizer(FINALIZER) && !self.index.lock().uses.contains_key(&secret.key())
+    }
+
+    pub async fn reconcile(&self, key: &Key) -> Result<(), StoreError> {
+        let writing = self.index.lock().uses.get(key).map(|uses| uses.writing.clone()).unwrap_or_default();
+        let _turn = writing.lock().await;
+        loop {
+            let Some(secret) = self.store.read::<Secret>(&key.namespace, &key.name).await? else { return Ok(()) };
+            let mut next = secret.value.clone();
+            self.mark(key, &mut next.metadata);
+            match self.store.save(&secret, &next, Part::Main).await {
+                Err(error) if error.is_race() => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+
+    fn mark(&self, key: &Key, secret: &mut ObjectMeta) {
+        let index = self.index.lock();
+        let users = index.uses.get(key).map(|uses| &uses.hosts);
+        // The last host stays an owner as it is deleted, which is what has the Secret collected after it.
+        secret.owner_references.retain(|owner| {
+            let host = Key::new(Kind::BareMetalHost, &key.namespace, &owner.name);
+            owner.kind != Kind::BareMetalHost.name()
+                || match users {
+                    Some(users) => users.get(&host).is_some_and(|user| user.paused || user.owner.uid == owner.uid),
+                    None => !index.secret_of.contains_key(&host),
+                }
+        });
+        let Some(users) = users else { return secret.remove_finalizer(FINALIZER) };
+        for user in users.values().filter(|user| !user.paused) {
+            secret.add_finalizer(FINALIZER);
+            secret.labels.entry(LABEL.0.to_owned()).or_insert_with(|| LABEL.1.to_owned());
+            if secret.owner_references.len() >= MAX_OWNERS {
+                break;
+            }
+            if !secret.is_owned_by(&user.owner.uid) {
+                secret.owner_references.push(user.owner.clone());
+            }
+        }
+    }
+}

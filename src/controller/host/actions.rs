@@ -1,0 +1,185 @@
+//! Carries out the planner's actions, and notes what they show.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::HostTask;
+use super::inputs::Inputs;
+use crate::bmc::Bmc;
+use crate::controller::attachments::{Served, media_source};
+use crate::controller::{Shared, host};
+use crate::lifecycle::{self, Action, Attachment, Fetch, FetchProgress, ImageSource, Outcome, Seen, Wait};
+use crate::media::{FetchState, Media};
+use crate::resources::annotations::Delivery;
+use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::host::BareMetalHost;
+use crate::resources::progress::{Command, Machine};
+use crate::store::{Key, Part, StoreError};
+
+/// A request that takes longer is shown on the host as a wait.
+const SLOW_ANSWER: Duration = Duration::from_secs(3);
+
+impl HostTask {
+    pub(super) async fn perform(&mut self, action: Action, inputs: &Inputs) -> Result<(), StoreError> {
+        let outcome = match &action {
+            Action::Forget => return self.forget(inputs).await,
+            Action::Release(drive) => return self.shared.attachments.release(&inputs.host.metadata, *drive).await,
+            Action::Attach(source) => self.attach(source, inputs).await?,
+            Action::Fetch(source) => {
+                self.download = Some(self.shared.media.fetch(media_source(source)));
+                let state = FetchProgress::Running { done: 0, total: None };
+                self.seen.fetch = Some(Fetch { source: source.clone(), started: Timestamp::now(), state });
+                Outcome::Done
+            }
+            Action::Send(_) if self.host_has_changed(inputs).await? => Outcome::Withheld,
+            _ => self.ask_bmc(&action, inputs).await,
+        };
+        match (&action, &outcome) {
+            (_, Outcome::Failed(Fault { kind: FaultKind::Access, .. })) => {
+                drop(self.shared.metrics.no_management_access.inc())
+            }
+            (Action::Send(Command::Reset(reset)), Outcome::Done) => {
+                self.shared.metrics.count_power_command(&self.key, *reset)
+            }
+            (Action::ReadSystem, Outcome::Done) => self.claim_machine(inputs),
+            _ => {}
+        }
+        self.seen.record(action, outcome);
+        Ok(())
+    }
+
+    pub(super) fn follow_download(&mut self) {
+        if let Some((fetch, download)) = self.seen.fetch.as_mut().zip(self.download.as_mut()) {
+            fetch.state = match &*download.borrow_and_update() {
+                FetchState::Running { done, total } => FetchProgress::Running { done: *done, total: *total },
+                FetchState::Ready(_) => FetchProgress::Ready,
+                FetchState::Failed(fault) => FetchProgress::Failed(fault.clone()),
+            };
+        }
+    }
+
+    /// A last look, since storing the plan took time in which someone may have paused the host or changed their mind.
+    async fn host_has_changed(&self, inputs: &Inputs) -> Result<bool, StoreError> {
+        let latest = self.shared.store.get(&self.key).await?;
+        Ok(latest.is_none_or(|latest| !host::same_request(&latest.metadata, &inputs.host.metadata)))
+    }
+
+    fn claim_machine(&mut self, inputs: &Inputs) {
+        let Some(reading) = &self.seen.system else { return };
+        let known = inputs.progress().and_then(|progress| progress.machine.as_ref());
+        // A machine that has turned up at this host's address is not this host's to claim.
+        if !known.is_some_and(|known| known.contradicts(reading)) {
+            self.seen.rival = self.shared.claims.take(&self.key, &inputs.host, &Machine::learned(known, reading)).err();
+        }
+    }
+
+    async fn attach(&mut self, source: &ImageSource, inputs: &Inputs) -> Result<Outcome, StoreError> {
+        let image = self.download.as_ref().and_then(|download| match &*download.borrow() {
+            FetchState::Ready(image) => Some(image.clone()),
+            _ => None,
+        });
+        let (url, served) = match (source.delivery, &image, inputs.access()) {
+            (Delivery::Direct | Delivery::DirectUnchecked, ..) => (source.url.clone(), None),
+            (delivery, Some(image), Some(access)) => {
+                let token = Media::new_token();
+                match self.shared.media.url(&token, &access.address, delivery == Delivery::Https).await {
+                    Ok(url) => (url, Some(Served { token, digest: image.digest().to_owned() })),
+                    Err(fault) => return Ok(Outcome::Failed(fault)),
+                }
+            }
+            _ => return Ok(Outcome::Failed(Fault::new(FaultKind::Transient, "the image has not been fetched"))),
+        };
+        let attachment = Attachment { source: source.clone(), url, bytes_read: 0, last_read: None };
+        self.shared.attachments.create(&inputs.host.metadata, attachment, served).await?;
+        (self.seen.fetch, self.download) = (None, None);
+        Ok(Outcome::Done)
+    }
+
+    async fn ask_bmc(&mut self, action: &Action, inputs: &Inputs) -> Outcome {
+        let mut connection = match self.connection(inputs) {
+            Ok(connection) => connection,
+            Err(fault) => return Outcome::Failed(fault),
+        };
+        let (shared, key, announces) = (self.shared.clone(), self.key.clone(), !self.is_routine);
+        let mut seen = std::mem::take(&mut self.seen);
+        let outcome = {
+            let limit = time_limit(action);
+            let deadline = Timestamp::now() + limit;
+            let request = tokio::time::timeout(limit, Box::pin(request(&mut connection.1, action, inputs, &mut seen)));
+            // A command is seen through, since only its answer says whether it took effect. A reading can be dropped.
+            let is_command = matches!(action, Action::Send(_));
+            let announced = async {
+                tokio::time::sleep(SLOW_ANSWER).await;
+                if announces || is_command {
+                    // Only a courtesy: the plan that follows the answer stores the whole status.
+                    let _ = announce(&shared, &key, &Wait::for_answer(action, deadline)).await;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                answer = pin!(request) => match answer {
+                    Ok(Ok(())) => Outcome::Done,
+                    Ok(Err(fault)) => Outcome::Failed(fault),
+                    Err(_) => {
+                        let kind = if is_command { FaultKind::Unanswered } else { FaultKind::Transient };
+                        let (request, seconds) = (action.request(), limit.as_secs());
+                        Outcome::Failed(Fault::new(kind, format!("the BMC took over {seconds} s to {request}; check its load")))
+                    }
+                },
+                () = self.changed(), if !is_command => Outcome::Withheld,
+                () = shared.stop.cancelled(), if !is_command => Outcome::Withheld,
+                never = announced => never,
+            }
+        };
+        (self.seen, self.bmc) = (seen, Some(connection));
+        outcome
+    }
+
+    fn connection(&mut self, inputs: &Inputs) -> Result<(crate::bmc::Access, Bmc), Fault> {
+        let access =
+            inputs.access().ok_or_else(|| Fault::new(FaultKind::Access, "the BMC's address or login is missing"))?;
+        if let Some(connection) = self.bmc.take_if(|(current, _)| *current == access) {
+            return Ok(connection);
+        }
+        self.disconnect();
+        let bmc = self.shared.bmcs.connect(access.clone())?;
+        Ok((access, bmc))
+    }
+}
+
+/// Above the sum of the client's own limits for the requests that an action takes, in all but the worst case.
+fn time_limit(action: &Action) -> Duration {
+    Duration::from_mins(match action {
+        Action::Send(_) => 15,
+        Action::Inspect => 6,
+        _ => 2,
+    })
+}
+
+async fn request(bmc: &mut Bmc, action: &Action, inputs: &Inputs, seen: &mut Seen) -> Result<(), Fault> {
+    match *action {
+        Action::ReadSystem => seen.system = Some(bmc.read_system().await?),
+        Action::ReadDrive(drive) => seen.drives[drive] = Some(bmc.read_drive(drive).await?),
+        Action::ReadSecureBoot => seen.secure_boot = Some(bmc.read_secure_boot().await?),
+        Action::Inspect => seen.inventory = Some(bmc.inspect().await?),
+        Action::Send(Command::Reset(reset)) => bmc.reset(reset).await?,
+        Action::Send(Command::Insert(drive)) => {
+            let lost = || Fault::new(FaultKind::Transient, "the image has no URL yet");
+            bmc.insert(drive, &inputs.attachments[drive].as_ref().ok_or_else(lost)?.url).await?;
+        }
+        Action::Send(Command::Eject(drive)) => bmc.eject(drive).await?,
+        Action::Send(Command::Boot(boot)) => bmc.set_boot(boot.source, boot.mode).await?,
+        Action::Send(Command::SecureBoot(enabled)) => bmc.set_secure_boot(enabled).await?,
+        Action::Fetch(_) | Action::Attach(_) | Action::Release(_) | Action::Forget => {}
+    }
+    Ok(())
+}
+
+async fn announce(shared: &Shared, key: &Key, wait: &Wait) -> Result<(), StoreError> {
+    if let Some(host) = shared.store.read::<BareMetalHost>(&key.namespace, &key.name).await? {
+        shared.store.save(&host, &lifecycle::with_wait(&host, wait, Timestamp::now()), Part::Status).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! The stored objects that a host's plan is made from.
+
+use crate::bmc::Access;
+use crate::controller::{Shared, credentials};
+use crate::lifecycle::{Attachment, Credentials, PerDrive};
+use crate::resources::annotations::PAUSED;
+use crate::resources::companions::DataImage;
+use crate::resources::core::Secret;
+use crate::resources::hardware::HardwareData;
+use crate::resources::host::BareMetalHost;
+use crate::resources::kind::Kind;
+use crate::resources::meta::ObjectMeta;
+use crate::resources::progress::{HostProgress, Progress};
+use crate::store::{Key, StoreError, Stored};
+
+pub(super) struct Inputs {
+    pub host: Stored<BareMetalHost>,
+    pub record: Option<Stored<HostProgress>>,
+    pub secret: Option<Stored<Secret>>,
+    pub hardware_data: Option<Stored<HardwareData>>,
+    pub data_image: Option<Stored<DataImage>>,
+    pub attachments: PerDrive<Option<Attachment>>,
+}
+
+/// Enough of the inputs to tell whether someone has changed them.
+#[derive(Clone, PartialEq)]
+pub(super) struct Edition {
+    pub request: Request,
+    secret: Option<[u8; 32]>,
+    data_image: Option<(String, Option<i64>)>,
+    /// The rest starts a pass, but is no reason to cut a back-off short.
+    finalizers: Vec<String>,
+    hardware_data: Option<(String, Option<i64>)>,
+}
+
+/// The generation covers the spec and the start of a deletion.
+#[derive(Clone, PartialEq)]
+pub(super) struct Request {
+    pub uid: String,
+    generation: Option<i64>,
+    annotations: std::collections::BTreeMap<String, String>,
+}
+
+impl Edition {
+    pub fn was_edited_since(&self, earlier: &Self) -> bool {
+        (&self.request, self.secret, &self.data_image) != (&earlier.request, earlier.secret, &earlier.data_image)
+    }
+}
+
+pub(in crate::controller) fn same_request(a: &ObjectMeta, b: &ObjectMeta) -> bool {
+    (&a.uid, a.generation, &a.annotations, &a.finalizers) == (&b.uid, b.generation, &b.annotations, &b.finalizers)
+}
+
+impl Inputs {
+    pub async fn load(shared: &Shared, Key { namespace, name, .. }: &Key) -> Result<Option<Self>, StoreError> {
+        let Some(host) = shared.store.read::<BareMetalHost>(namespace, name).await? else { return Ok(None) };
+        let mut inputs = Self {
+            record: shared.store.read(namespace, name).await?,
+            secret: None,
+            hardware_data: shared.store.read(namespace, name).await?,
+            data_image: shared.store.read(namespace, name).await?,
+            attachments: shared.attachments.of(&host.metadata).await?,
+            host,
+        };
+        inputs.load_secret(shared).await?;
+        Ok(Some(inputs))
+    }
+
+    pub async fn load_secret(&mut self, shared: &Shared) -> Result<(), StoreError> {
+        self.secret = match self.host.spec.credentials_name() {
+            "" => None,
+            name => shared.store.read(&self.host.metadata.namespace, name).await?,
+        };
+        Ok(())
+    }
+
+    pub fn edition(&self) -> Edition {
+        let version = |metadata: &ObjectMeta| (metadata.uid.clone(), metadata.generation);
+        let ObjectMeta { uid, generation, annotations, finalizers, .. } = &self.host.metadata;
+        Edition {
+            request: Request { uid: uid.clone(), generation: *generation, annotations: annotations.clone() },
+            secret: self.secret.as_deref().map(credentials::content_hash),
+            data_image: self.data_image.as_ref().map(|image| version(&image.metadata)),
+            finalizers: finalizers.clone(),
+            hardware_data: self.hardware_data.as_ref().map(|data| version(&data.metadata)),
+        }
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        self.record.as_ref().map(|record| &record.spec).filter(|progress| progress.host_uid == self.host.metadata.uid)
+    }
+
+    /// An earlier host of the same name may have left one behind, about another machine.
+    pub fn usable_hardware_data(&self) -> Option<&HardwareData> {
+        self.hardware_data.as_deref().filter(|data| {
+            let mut hosts =
+                data.metadata.owner_references.iter().filter(|owner| owner.kind == Kind::BareMetalHost.name());
+            data.metadata.is_owned_by(&self.host.metadata.uid)
+                || (hosts.next().is_none() && !data.metadata.is_deleting())
+        })
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        let Some(secret) = &self.secret else { return Credentials::Missing };
+        let version = secret.metadata.resource_version.clone();
+        match credentials::login_of(secret) {
+            Ok(_) => Credentials::Present { version },
+            Err(empty_key) => Credentials::Incomplete { version, empty_key },
+        }
+    }
+
+    pub fn access(&self) -> Option<Access> {
+        credentials::access_of(&self.host, self.secret.as_ref()?)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.host.metadata.annotation(PAUSED).is_some()
+    }
+
+    pub fn secret_needs_marking(&self) -> bool {
+        let is_marked = |secret: &Stored<Secret>| credentials::is_marked_for(&secret.metadata, &self.host.metadata);
+        !self.is_paused() && !self.host.metadata.is_deleting() && !self.secret.as_ref().is_none_or(is_marked)
+    }
+}

@@ -1,0 +1,170 @@
+//! The task that runs one host: load, plan, store the plan, take its step, and again.
+
+mod actions;
+mod inputs;
+mod leaving;
+mod saving;
+mod sleeping;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+pub(super) use self::inputs::same_request;
+use self::inputs::{Edition, Inputs};
+use super::workers::Bell;
+use super::{STORE_RETRY, Shared};
+use crate::bmc::{Access, Bmc};
+use crate::lifecycle::{self, Reason, Seen, Step};
+use crate::media::FetchState;
+use crate::resources::host::{BareMetalHost, HOST_FINALIZER};
+use crate::resources::kind::Kind;
+use crate::store::{Key, StoreError};
+
+struct HostTask {
+    shared: Arc<Shared>,
+    bell: Bell,
+    key: Key,
+    /// The objects as this task last read or wrote them.
+    known: Option<Edition>,
+    seen: Seen,
+    bmc: Option<(Access, Bmc)>,
+    /// Holding it keeps the download going, and then keeps the image in the cache.
+    download: Option<watch::Receiver<FetchState>>,
+    /// The host was settled and has not been edited, so a slow answer is not worth a write.
+    is_routine: bool,
+}
+
+enum Next {
+    Continue,
+    End,
+}
+
+pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
+    let key = bell.key().clone();
+    let mut task = HostTask {
+        shared,
+        bell,
+        key,
+        known: None,
+        seen: Seen::default(),
+        bmc: None,
+        download: None,
+        is_routine: false,
+    };
+    task.shared.metrics.count_pass(&task.key);
+    loop {
+        // On the heap only while it runs, since a sleeping host should cost little.
+        match Box::pin(task.turn()).await {
+            Ok(Next::Continue) => {}
+            Ok(Next::End) => return,
+            Err(error) if error.is_race() => tokio::task::yield_now().await,
+            Err(error) => {
+                tracing::warn!(host = %task.key, %error, "cannot work on the host");
+                task.shared.metrics.failed_passes.inc();
+                if task.shared.stop.run_until_cancelled(tokio::time::sleep(STORE_RETRY)).await.is_none() {
+                    return;
+                }
+                task.seen.forget_readings();
+            }
+        }
+    }
+}
+
+impl HostTask {
+    async fn turn(&mut self) -> Result<Next, StoreError> {
+        self.bell.silence();
+        let Some(mut inputs) = Inputs::load(&self.shared, &self.key).await? else {
+            self.clean_up_after_host().await?;
+            return Ok(if self.bell.retire() { Next::End } else { Next::Continue });
+        };
+        if inputs.secret_needs_marking() {
+            self.mark_secret(&inputs.host).await?;
+            inputs.load_secret(&self.shared).await?;
+        }
+        self.notice_edits(&inputs);
+        self.follow_download();
+        // Without a reading no command can be planned, so a stop only stores the last answer.
+        let stopping = self.shared.stop.is_cancelled();
+        if stopping {
+            self.seen.forget_readings();
+        }
+
+        let credentials = inputs.credentials();
+        let plan = lifecycle::plan(&lifecycle::Facts {
+            now: Timestamp::now(),
+            jitter: rand::random(),
+            policy: &self.shared.policy,
+            host: &inputs.host,
+            progress: inputs.progress(),
+            credentials: &credentials,
+            hardware_data: inputs.usable_hardware_data(),
+            data_image: inputs.data_image.as_deref(),
+            attachments: &inputs.attachments,
+            seen: &self.seen,
+        });
+        let saved = self.save(&mut inputs, plan).await;
+        self.known = Some(inputs.edition());
+        match saved? {
+            _ if stopping => return Ok(Next::End),
+            Step::Again => {}
+            Step::Do(action) => self.perform(action, &inputs).await?,
+            Step::Wait(wait) => {
+                if inputs.progress().is_none_or(|progress| progress.machine.is_none()) {
+                    self.shared.claims.release(&self.key);
+                }
+                if matches!(wait.reason, Reason::Paused | Reason::Held | Reason::Detached | Reason::DeletionDelayed) {
+                    self.disconnect();
+                }
+                if wait.reason == Reason::DeletionDelayed && inputs.host.metadata.has_finalizer(HOST_FINALIZER) {
+                    self.shared.metrics.deletion_delayed.inc();
+                }
+                self.is_routine = matches!(wait.reason, Reason::Settled | Reason::KeptOff | Reason::Retrying);
+                let host = inputs.host.object.clone();
+                drop(inputs);
+                self.sleep(&wait, &host.metadata).await?;
+                if self.shared.stop.is_cancelled() {
+                    return Ok(Next::End);
+                }
+                self.seen.forget_readings();
+                self.shared.metrics.count_pass(&self.key);
+            }
+        }
+        Ok(Next::Continue)
+    }
+
+    fn notice_edits(&mut self, inputs: &Inputs) {
+        let is_same_host = self.known.as_ref().is_some_and(|known| known.request.uid == inputs.host.metadata.uid);
+        if !is_same_host {
+            if self.known.is_some() {
+                self.shared.claims.release(&self.key);
+            }
+            (self.seen, self.download) = (Seen::default(), None);
+        }
+        if self.known.as_ref().is_none_or(|known| inputs.edition().was_edited_since(known)) {
+            self.seen.edited = true;
+            self.seen.forget_readings();
+            self.is_routine = false;
+            if let Some((_, bmc)) = &self.bmc {
+                bmc.forget_refusal();
+            }
+        }
+    }
+
+    async fn mark_secret(&self, host: &BareMetalHost) -> Result<(), StoreError> {
+        // Until then the host could vanish without a word, and take its Secret with it.
+        if !host.metadata.has_finalizer(HOST_FINALIZER) {
+            return Ok(());
+        }
+        let secret = Key::new(Kind::Secret, &self.key.namespace, host.spec.credentials_name());
+        self.shared.secrets.reconcile(&secret).await
+    }
+
+    /// Logging out can hang, which must not hold up the host.
+    fn disconnect(&mut self) {
+        if let Some((_, bmc)) = self.bmc.take() {
+            self.shared.tasks.spawn(bmc.close());
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a host does between passes: it listens for edits, for its download, and for the BMC reading its ISO.
+
+use std::future::pending;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::HostTask;
+use super::inputs::Inputs;
+use crate::controller::Shared;
+use crate::lifecycle::{self, Reason, Wait};
+use crate::media::FetchState;
+use crate::resources::host::BareMetalHost;
+use crate::resources::meta::ObjectMeta;
+use crate::store::{Part, StoreError};
+
+/// The first read is reported at once. Later ones ever less often, since a live system reads for as long as it runs.
+const FIRST_READS_PAUSE: Duration = Duration::from_secs(2);
+/// Each report of a download's progress is a pass, for every host that waits for it.
+const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
+
+impl HostTask {
+    pub(super) async fn sleep(&mut self, wait: &Wait, host: &ObjectMeta) -> Result<(), StoreError> {
+        let shared = self.shared.clone();
+        let timer = async {
+            match wait.recheck {
+                Some(time) => sleep(Timestamp::now().duration_until(time).try_into().unwrap_or_default()).await,
+                None => pending().await,
+            }
+        };
+        let running = self
+            .seen
+            .fetch
+            .as_ref()
+            .is_some_and(|fetch| matches!(fetch.state, lifecycle::FetchProgress::Running { .. }));
+        let mut download = self.download.clone().filter(|_| running && wait.reason != Reason::Paused);
+        let downloaded = async {
+            let Some(download) = &mut download else { return pending().await };
+            let mut progress = download.clone();
+            let advanced = async {
+                sleep(PROGRESS_PAUSE).await;
+                if wait.reason != Reason::DownloadingImage || progress.changed().await.is_err() {
+                    pending::<()>().await;
+                }
+            };
+            let ended = async {
+                if download.wait_for(|state| !matches!(state, FetchState::Running { .. })).await.is_err() {
+                    pending::<()>().await;
+                }
+            };
+            tokio::select! { () = advanced => {}, () = ended => {} }
+        };
+        let reports_reads = wait.reason != Reason::Paused;
+        tokio::select! {
+            () = timer => {}
+            () = downloaded => {}
+            () = self.changed() => {}
+            () = shared.stop.cancelled() => {}
+            error = report_reads(&shared, host), if reports_reads => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Resolves when the objects differ from what this task last read or wrote. Its own writes ring the bell too.
+    pub(super) async fn changed(&mut self) {
+        loop {
+            self.bell.rung().await;
+            let latest = Box::pin(Inputs::load(&self.shared, &self.key)).await.ok().flatten();
+            if latest.map(|inputs| inputs.edition()) != self.known {
+                return;
+            }
+        }
+    }
+}
+
+/// Ends only on an error.
+async fn report_reads(shared: &Shared, host: &ObjectMeta) -> StoreError {
+    let mut reads = match Box::pin(shared.attachments.watch_reads(host)).await {
+        Ok(Some(reads)) => reads,
+        Ok(None) => return pending().await,
+        Err(error) => return error,
+    };
+    let mut pause = FIRST_READS_PAUSE;
+    while reads.changed().await.is_ok() {
+        match Box::pin(store_reads(shared, host)).await {
+            Ok(()) => {
+                sleep(pause).await;
+                pause = (pause * 8).min(Duration::from_mins(10));
+            }
+            Err(error) if error.is_race() => reads.mark_changed(),
+            Err(error) => return error,
+        }
+    }
+    pending().await
+}
+
+async fn store_reads(shared: &Shared, metadata: &ObjectMeta) -> Result<(), StoreError> {
+    let attachment = shared.attachments.store_reads(metadata).await?;
+    let host = shared.store.read::<BareMetalHost>(&metadata.namespace, &metadata.name).await?;
+    if let Some((attachment, host)) = attachment.zip(host.filter(|host| host.metadata.uid == metadata.uid)) {
+        let next = lifecycle::with_image_reads(&host, &attachment, Timestamp::now());
+        shared.store.save(&host, &next, Part::Status).await?;
+    }
+    Ok(())
+}

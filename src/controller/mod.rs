@@ -1,0 +1,101 @@
+//! Observes, asks [`crate::lifecycle`], carries the step out and stores the result.
+//!
+//! Each host has a task of its own, so a BMC that hangs holds up nobody else.
+
+mod attachments;
+mod claims;
+mod credentials;
+mod dispatch;
+mod events;
+mod host;
+mod metrics;
+mod subscriptions;
+mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::attachments::Attachments;
+use self::claims::Claims;
+use self::credentials::SecretKeeper;
+use self::metrics::Metrics;
+use crate::bmc::Bmcs;
+use crate::lifecycle::Policy;
+use crate::media::Media;
+use crate::store::{Store, StoreError};
+
+/// How long a stop waits for commands in flight. One that outlasts it is treated as after a crash.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+/// The pause before work that the store refused is tried again.
+const STORE_RETRY: Duration = Duration::from_secs(2);
+
+pub struct ControllerSettings {
+    pub policy: Policy,
+    /// Where the daemon keeps its own Secrets.
+    pub own_namespace: String,
+    /// How long an ISO without a managed host is served after its last read.
+    pub orphan_lifetime: Duration,
+}
+
+/// What all of the controller's tasks use.
+struct Shared {
+    store: Arc<dyn Store>,
+    bmcs: Bmcs,
+    media: Media,
+    policy: Policy,
+    attachments: Attachments,
+    claims: Claims,
+    secrets: SecretKeeper,
+    metrics: Metrics,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+pub struct Controller(Arc<Shared>);
+
+impl Controller {
+    /// On return the media server knows every attached image, and may be opened to BMCs. No host is worked on yet.
+    pub async fn load(
+        settings: ControllerSettings,
+        store: Arc<dyn Store>,
+        bmcs: Bmcs,
+        media: Media,
+        registry: &mut Registry,
+    ) -> Result<Self, StoreError> {
+        let attachments =
+            Attachments::new(store.clone(), media.clone(), settings.own_namespace, settings.orphan_lifetime);
+        attachments.serve_stored().await?;
+        Ok(Self(Arc::new(Shared {
+            claims: Claims::restore(&*store).await?,
+            secrets: SecretKeeper::new(store.clone()),
+            metrics: Metrics::register(registry),
+            policy: settings.policy,
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+            attachments,
+            store,
+            bmcs,
+            media,
+        })))
+    }
+
+    /// Works until `stop`, then finishes its writes and logs out of the BMCs.
+    pub async fn run(self, stop: CancellationToken) {
+        let shared = self.0;
+        stop.run_until_cancelled(async { tokio::join!(dispatch::run(&shared), shared.attachments.expire_orphans()) })
+            .await;
+        shared.stop.cancel();
+        shared.tasks.close();
+        if tokio::time::timeout(STOP_PATIENCE, shared.tasks.wait()).await.is_err() {
+            tracing::warn!(
+                hosts = shared.tasks.len(),
+                "stopping with commands unanswered; they are checked at the next start"
+            );
+        }
+        shared.bmcs.log_out_all().await;
+    }
+}

@@ -1,0 +1,53 @@
+//! Opens the daemon's ports before anything else starts, so that a busy one stops it at once.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::Context;
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+
+use super::Settings;
+
+const API_PORT: u16 = 7443;
+const MEDIA_PORT: u16 = 7180;
+/// A whole fleet may connect at the same moment.
+const BACKLOG: i32 = 4096;
+
+pub(super) struct Ports {
+    pub api: TcpListener,
+    pub media: TcpListener,
+    pub media_tls: TcpListener,
+}
+
+impl Ports {
+    pub fn open(settings: &Settings) -> anyhow::Result<Self> {
+        let api = settings.api_listen.unwrap_or((Ipv4Addr::LOCALHOST, API_PORT).into());
+        let media = settings.media_listen.unwrap_or_else(|| match Socket::new(Domain::IPV6, Type::STREAM, None) {
+            Ok(_) => (Ipv6Addr::UNSPECIFIED, MEDIA_PORT).into(),
+            Err(_) => (Ipv4Addr::UNSPECIFIED, MEDIA_PORT).into(),
+        });
+        let next_port = if media.port() == 0 { 0 } else { media.port().saturating_add(1) };
+        let media_tls = settings.media_tls_listen.unwrap_or((media.ip(), next_port).into());
+        let open = |address, flag| {
+            listen(address).with_context(|| format!("cannot listen on {address} (choose another address with {flag})"))
+        };
+        Ok(Self {
+            api: open(api, "--api-listen")?,
+            media: open(media, "--media-listen")?,
+            media_tls: open(media_tls, "--media-tls-listen")?,
+        })
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}

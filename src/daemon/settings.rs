@@ -1,0 +1,196 @@
+//! The daemon's settings. A flag beats a `METALD_*` variable, which beats the file, which beats the default.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use super::values::{ByteSize, MediaUrl, Period};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Settings {
+    /// Where the store, keys and image cache are kept [default: $STATE_DIRECTORY, else ~/.local/state/metald]
+    #[arg(long, env = "METALD_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+
+    /// Connect only to addresses in this network. Repeatable [default: any but link-local ones]
+    #[arg(long, env = "METALD_ALLOW_NETWORK", value_name = "CIDR", value_delimiter = ',')]
+    pub allow_network: Option<Vec<IpNet>>,
+
+    /// How much to log [default: info]
+    #[arg(long, env = "METALD_LOG_LEVEL", value_name = "LEVEL")]
+    pub log_level: Option<LogLevel>,
+
+    /// The HTTPS API's address [default: 127.0.0.1:7443]
+    #[arg(long, env = "METALD_API_LISTEN", value_name = "ADDR", help_heading = "API")]
+    pub api_listen: Option<SocketAddr>,
+
+    /// Another name or address for the API's generated certificate. Repeatable
+    #[arg(long, env = "METALD_API_NAME", value_name = "NAME", value_delimiter = ',', help_heading = "API")]
+    pub api_name: Option<Vec<String>>,
+
+    /// Your own certificate chain for the API, in PEM
+    #[arg(long, env = "METALD_TLS_CERT_FILE", value_name = "FILE", help_heading = "API")]
+    pub tls_cert_file: Option<PathBuf>,
+
+    /// That certificate's key
+    #[arg(long, env = "METALD_TLS_KEY_FILE", value_name = "FILE", help_heading = "API")]
+    pub tls_key_file: Option<PathBuf>,
+
+    /// Accept client certificates signed by these CAs
+    #[arg(long, env = "METALD_CLIENT_CA_FILE", value_name = "FILE", help_heading = "API")]
+    pub client_ca_file: Option<PathBuf>,
+
+    /// Accept the logins in this htpasswd file
+    #[arg(long, env = "METALD_HTPASSWD_FILE", value_name = "FILE", help_heading = "API")]
+    pub htpasswd_file: Option<PathBuf>,
+
+    /// The roles of certificate and htpasswd users
+    #[arg(long, env = "METALD_ROLES_FILE", value_name = "FILE", help_heading = "API")]
+    pub roles_file: Option<PathBuf>,
+
+    /// How long Events are kept [default: 1h]
+    #[arg(long, env = "METALD_EVENT_LIFETIME", value_name = "TIME", help_heading = "API")]
+    pub event_lifetime: Option<Period>,
+
+    /// CA certificates to trust for BMCs, besides the system's, in PEM
+    #[arg(long, env = "METALD_BMC_CA_FILE", value_name = "FILE", help_heading = "Hosts")]
+    pub bmc_ca_file: Option<PathBuf>,
+
+    /// Boot each ISO once, not at every power-on. Applies to later provisionings [default: false]
+    #[arg(long, env = "METALD_BOOT_ONCE", value_name = "BOOL", help_heading = "Hosts")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub boot_once: Option<bool>,
+
+    /// Failed provisionings of one image before a host stops trying. 0 means no limit [default: 5]
+    #[arg(long, env = "METALD_PROVISIONING_ATTEMPTS", value_name = "COUNT", help_heading = "Hosts")]
+    pub provisioning_attempts: Option<u32>,
+
+    /// Where BMCs read ISOs over HTTP [default: all addresses, port 7180]
+    #[arg(long, env = "METALD_MEDIA_LISTEN", value_name = "ADDR", help_heading = "Images")]
+    pub media_listen: Option<SocketAddr>,
+
+    /// The same over HTTPS [default: the media address, with its port plus 1]
+    #[arg(long, env = "METALD_MEDIA_TLS_LISTEN", value_name = "ADDR", help_heading = "Images")]
+    pub media_tls_listen: Option<SocketAddr>,
+
+    /// How BMCs reach the media server [default: the local address that faces each BMC]
+    #[arg(long, env = "METALD_MEDIA_URL", value_name = "URL", help_heading = "Images")]
+    pub media_url: Option<MediaUrl>,
+
+    /// Your own certificate chain for the media server, in PEM
+    #[arg(long, env = "METALD_MEDIA_TLS_CERT_FILE", value_name = "FILE", help_heading = "Images")]
+    pub media_tls_cert_file: Option<PathBuf>,
+
+    /// That certificate's key
+    #[arg(long, env = "METALD_MEDIA_TLS_KEY_FILE", value_name = "FILE", help_heading = "Images")]
+    pub media_tls_key_file: Option<PathBuf>,
+
+    /// CA certificates to trust for image downloads, besides the system's, in PEM
+    #[arg(long, env = "METALD_IMAGE_CA_FILE", value_name = "FILE", help_heading = "Images")]
+    pub image_ca_file: Option<PathBuf>,
+
+    /// The most that the image cache may hold [default: 50GiB]
+    #[arg(long, env = "METALD_CACHE_LIMIT", value_name = "SIZE", help_heading = "Images")]
+    pub cache_limit: Option<ByteSize>,
+
+    /// How long the ISO of a detached or deleted host is served after its last read [default: 7d]
+    #[arg(long, env = "METALD_ORPHAN_LIFETIME", value_name = "TIME", help_heading = "Images")]
+    pub orphan_lifetime: Option<Period>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct SettingsFileError {
+    place: String,
+    cause: String,
+}
+
+impl Settings {
+    /// Fills what is unset from a TOML file, whose keys are the flags' names. Its paths start from its own folder.
+    pub fn or_file(self, path: &Path) -> Result<Self, SettingsFileError> {
+        let unreadable = |cause: String| SettingsFileError { place: path.display().to_string(), cause };
+        let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)));
+        let text = text.map_err(|error| unreadable(error.to_string()))?;
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(unreadable("a settings file may have at most 1 MiB".to_owned()));
+        }
+        let file: Self = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let place = format!("{}:{}", path.display(), before.matches('\n').count() + 1);
+            SettingsFileError { place, cause: with_nearest_key(error.message()) }
+        })?;
+        let beside_file = |value: PathBuf| path.parent().unwrap_or(path).join(value);
+        macro_rules! merged {
+            ($($path:ident),*; $($other:ident),*) => {
+                Self { $($path: self.$path.or(file.$path.map(beside_file)),)* $($other: self.$other.or(file.$other),)* }
+            };
+        }
+        Ok(merged!(
+            data_dir, tls_cert_file, tls_key_file, client_ca_file, htpasswd_file, roles_file, bmc_ca_file,
+            media_tls_cert_file, media_tls_key_file, image_ca_file;
+            allow_network, log_level, api_listen, api_name, event_lifetime, boot_once, provisioning_attempts,
+            media_listen, media_tls_listen, media_url, cache_limit, orphan_lifetime
+        ))
+    }
+}
+
+/// serde lists every key that it expected, where one suggestion reads better.
+fn with_nearest_key(message: &str) -> String {
+    let mut names = message.split('`').skip(1).step_by(2);
+    let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
+        return crate::resources::text::quoted(message);
+    };
+    let nearest = names.min_by_key(|name| strsim::levenshtein(name, unknown)).unwrap_or_default();
+    format!("there is no setting {unknown:?}; the nearest is {nearest:?}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_file(given: Settings, text: &str) -> (PathBuf, Result<Settings, String>) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("metald.toml");
+        std::fs::write(&path, text).unwrap();
+        (folder.path().to_owned(), given.or_file(&path).map_err(|error| error.to_string()))
+    }
+
+    #[test]
+    fn the_file_fills_only_what_is_unset_and_its_paths_start_from_its_folder() {
+        let given = Settings { boot_once: Some(false), ..Settings::default() };
+        let (folder, settings) =
+            with_file(given, "\u{feff}boot-once = true\r\ndata-dir = 'state'\r\ncache-limit = '2 GiB'\r\n");
+        let expected = Settings {
+            boot_once: Some(false),
+            data_dir: Some(folder.join("state")),
+            cache_limit: Some(ByteSize(2 << 30)),
+            ..Settings::default()
+        };
+        assert_eq!(settings, Ok(expected));
+    }
+
+    #[test]
+    fn a_misspelt_key_is_refused_with_its_line_and_the_nearest_name() {
+        let error = with_file(Settings::default(), "boot-once = true\nmedia_url = 'http://192.0.2.1'\n").1.unwrap_err();
+        assert!(
+            error.ends_with(r#"metald.toml:2: there is no setting "media_url"; the nearest is "media-url""#),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,7 @@
+//! The planner, run against a model of a machine and of the executor, on a made-up clock.
+
+mod failures;
+mod machine;
+mod random;
+mod states;
+mod world;

@@ -1,0 +1,251 @@
+//! Random edits, faults and crashes. [`World`] checks `poweredOn` and the waits; this checks what was asked for.
+
+use jiff::SignedDuration;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::machine::Mishap;
+use super::world::{Crash, FIRST, MISTYPED, SECOND, World, live_iso};
+use crate::lifecycle::{Credentials, Reason, Until};
+use crate::resources::annotations::{BOOT_ONCE, DETACHED, HOLD, INSPECT, PAUSED, REBOOT, is_reboot_key};
+use crate::resources::companions::{DataImage, DataImageSpec};
+use crate::resources::fault::FaultKind;
+use crate::resources::host::{BootMode, State};
+use crate::resources::machine::Reset;
+use crate::resources::progress::Command;
+
+const FENCE: &str = "reboot.metal3.io/fence";
+
+#[derive(Clone, Debug)]
+enum Happening {
+    Image(Option<&'static str>),
+    Online(bool),
+    Annotate(&'static str, &'static str),
+    RemoveAnnotation(&'static str),
+    External(bool),
+    DataImage(Option<&'static str>),
+    SecretExists(bool),
+    Delete,
+    Mishap(Mishap),
+    Outage(Option<FaultKind>),
+    PowerButton(bool),
+    /// A new daemon setting, which takes a restart.
+    BootOnceSetting(bool),
+    /// The host moves to another daemon, with its status and nothing else.
+    Move,
+    Turns(usize, Option<Crash>),
+    Time(i64),
+}
+
+fn happenings() -> impl Strategy<Value = Happening> {
+    use Happening::*;
+    let annotations = vec![
+        (REBOOT, ""),
+        (REBOOT, r#"{"mode":"hard"}"#),
+        (FENCE, r#"{"mode":"hard"}"#),
+        (PAUSED, ""),
+        (DETACHED, ""),
+        (DETACHED, r#"{"force":true}"#),
+        (INSPECT, ""),
+        (BOOT_ONCE, "true"),
+    ];
+    let crashes = vec![Crash::AfterProgress, Crash::AfterStatus, Crash::BeforeTheStep, Crash::BeforeTheAnswer];
+    let mishaps = {
+        use super::machine::Mishap::*;
+        vec![Busy, Refused, Ignored, AnswerLost, RequestLost]
+    };
+    prop_oneof![
+        10 => select(vec![Some(FIRST), Some(FIRST), Some(SECOND), Some(MISTYPED), None]).prop_map(Image),
+        5 => select(vec![true, true, false]).prop_map(Online),
+        7 => select(annotations).prop_map(|(key, value)| Annotate(key, value)),
+        14 => select(vec![FENCE, PAUSED, DETACHED, HOLD]).prop_map(RemoveAnnotation),
+        1 => any::<bool>().prop_map(External),
+        2 => select(vec![Some(SECOND), Some(MISTYPED), None]).prop_map(DataImage),
+        2 => select(vec![true, true, false]).prop_map(SecretExists),
+        1 => Just(Delete),
+        12 => select(mishaps).prop_map(Mishap),
+        6 => select(vec![None, None, None, Some(FaultKind::Transient), Some(FaultKind::Access)]).prop_map(Outage),
+        4 => any::<bool>().prop_map(PowerButton),
+        1 => any::<bool>().prop_map(BootOnceSetting),
+        1 => Just(Move),
+        50 => (0..12_usize, prop::option::of(select(crashes))).prop_map(|(count, crash)| Turns(count, crash)),
+        14 => select(vec![1, 5, 20, 200, 700]).prop_map(Time),
+    ]
+}
+
+/// Judges commands by the user's edits alone, knowing nothing of the planner's progress.
+struct Judge {
+    world: World,
+    /// An edit has asked for another system on the machine, and has not been carried out.
+    change_is_owed: bool,
+    resets_owed: usize,
+    judged_commands: usize,
+    judged_boots: usize,
+}
+
+impl Judge {
+    fn apply(&mut self, happening: Happening) {
+        let world = &mut self.world;
+        match happening {
+            Happening::Image(url) => {
+                let image = url.and_then(live_iso);
+                self.change_is_owed |= image != world.host.spec.image;
+                world.edit(|host| host.spec.image = image);
+            }
+            Happening::Online(online) => world.edit(|host| host.spec.online = online || host.spec.disable_power_off),
+            Happening::Annotate(key, value) => {
+                self.resets_owed += usize::from(is_reboot_key(key) && !world.has(key));
+                world.annotate(key, value);
+            }
+            Happening::RemoveAnnotation(key) => {
+                // Lifting a hold asks for the machine to be made to match its spec.
+                self.change_is_owed |= key == HOLD && world.has(key);
+                world.remove_annotation(key);
+            }
+            Happening::External(external) if !external || world.state() == State::Available => {
+                self.change_is_owed |= world.host.spec.externally_provisioned && !external;
+                world.edit(|host| host.spec.externally_provisioned = external);
+            }
+            Happening::External(_) => {}
+            Happening::DataImage(url) => {
+                match (url, &mut world.data_image) {
+                    (Some(url), image) => {
+                        image.get_or_insert_with(DataImage::default).spec = DataImageSpec { url: url.into() }
+                    }
+                    (None, Some(image)) => image.metadata.deletion_timestamp = Some(world.now.into()),
+                    (None, None) => {}
+                }
+                world.edit(|_| {});
+            }
+            Happening::SecretExists(exists) => {
+                world.credentials =
+                    if exists { Credentials::Present { version: "2".into() } } else { Credentials::Missing };
+                world.edit(|_| {});
+            }
+            Happening::Delete => world.delete(),
+            Happening::Mishap(mishap) => world.machine.mishaps.push_back(mishap),
+            Happening::Outage(outage) => world.machine.outage = outage,
+            Happening::PowerButton(on) => {
+                // A boot that was undone before anyone saw it is still owed.
+                self.change_is_owed |= !on && world.state() == State::Provisioning;
+                world.machine.turn(on);
+                self.judged_boots = world.machine.boots.len();
+            }
+            Happening::BootOnceSetting(once) => {
+                world.policy.boot_once = once;
+                world.restart();
+            }
+            Happening::Move => {
+                // Annotations that are still there ask again.
+                self.resets_owed = world.host.metadata.annotations.keys().filter(|key| is_reboot_key(key)).count();
+                (world.progress, world.attachments) = Default::default();
+                world.restart();
+            }
+            Happening::Turns(count, crash) => {
+                let end = world.now + SignedDuration::from_secs(30);
+                for turn in 0..=count {
+                    if self.world.wake_by(end) {
+                        self.turn(crash.filter(|_| turn == count));
+                    }
+                }
+            }
+            Happening::Time(seconds) => self.run(seconds),
+        }
+    }
+
+    fn run(&mut self, seconds: i64) {
+        let end = self.world.now + SignedDuration::from_secs(seconds);
+        while self.world.wake_by(end) {
+            self.turn(None);
+        }
+    }
+
+    fn turn(&mut self, crash: Option<Crash>) {
+        self.note_boots();
+        let before = self.world.host.clone();
+        self.world.turn(crash);
+        let (spec, is_deleting) = (&before.spec, before.metadata.is_deleting());
+        let state = before.status.provisioning.state;
+        let reboot_is_asked =
+            state.is_provisioned() && before.metadata.annotations.keys().any(|key| is_reboot_key(key));
+
+        if state == State::Provisioned && self.world.state() == State::Deprovisioning && !is_deleting {
+            assert!(self.change_is_owed, "a running host was deprovisioned unasked");
+            assert_ne!(spec.image, live_iso(MISTYPED), "a running host was stopped for an image that does not exist");
+        }
+        for sent in &self.world.sent[self.judged_commands..] {
+            let is_replacing = is_deleting || self.change_is_owed;
+            match sent.command {
+                Command::Reset(Reset::ForceOff | Reset::GracefulShutdown) => {
+                    assert!(!spec.disable_power_off, "a power-off despite disablePowerOff");
+                    assert!(is_replacing || !spec.online || reboot_is_asked, "an unasked power-off in {state}");
+                }
+                Command::Reset(Reset::ForceRestart | Reset::GracefulRestart) if state == State::Provisioning => {
+                    assert!(self.change_is_owed, "an unasked reset while provisioning");
+                }
+                Command::Reset(Reset::ForceRestart | Reset::GracefulRestart) => {
+                    assert!(reboot_is_asked && self.resets_owed > 0, "an unasked reset in {state}");
+                    self.resets_owed -= usize::from(sent.took_effect);
+                }
+                Command::Reset(Reset::On) => {
+                    let is_fenced = reboot_is_asked && !spec.disable_power_off;
+                    assert!(
+                        state == State::Provisioning || (spec.online && !is_fenced),
+                        "an unasked power-on in {state}"
+                    );
+                }
+                _ => {}
+            }
+        }
+        self.judged_commands = self.world.sent.len();
+        self.note_boots();
+    }
+
+    fn note_boots(&mut self) {
+        let world = &self.world;
+        let wanted = world.host.spec.image.as_ref().map(|image| image.url.as_str());
+        let has_booted = world.machine.boots.len() > self.judged_boots && world.boots().last() == Some(&wanted);
+        let is_settled = world.wait.as_ref().is_some_and(|wait| wait.reason == Reason::Settled);
+        let has_nothing_left = is_settled && (world.state() == State::Provisioned || wanted.is_none());
+        if (has_booted && world.state() == State::Provisioning && wanted.is_some()) || has_nothing_left {
+            self.change_is_owed = false;
+        }
+        self.judged_boots = world.machine.boots.len();
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn nothing_is_done_unasked_and_every_host_comes_to_rest(
+        story in prop::collection::vec(happenings(), 10..70),
+        (starts_on, ignores_shutdown, shows_transitions, secure) in any::<(bool, bool, bool, bool)>(),
+        never_off in prop::bool::weighted(0.2),
+        lag in select(vec![0, 0, 2, 11]),
+    ) {
+        let mut world = World::new();
+        (world.machine.is_on, world.machine.ignores_shutdown) = (starts_on, ignores_shutdown);
+        (world.machine.lag, world.machine.shows_transitions) = (SignedDuration::from_secs(lag), shows_transitions);
+        (world.host.spec.online, world.host.spec.disable_power_off) = (true, never_off);
+        world.host.spec.boot_mode = secure.then_some(BootMode::UefiSecureBoot);
+        let mut judge = Judge { world, change_is_owed: false, resets_owed: 0, judged_commands: 0, judged_boots: 0 };
+        story.into_iter().for_each(|happening| judge.apply(happening));
+
+        judge.world.machine.outage = None;
+        judge.world.machine.mishaps.clear();
+        judge.apply(Happening::RemoveAnnotation(PAUSED));
+        judge.run(30 * 60);
+        let world = &judge.world;
+        prop_assert_eq!(world.is_gone, world.host.metadata.is_deleting());
+        if let Some(wait) = world.wait.as_ref().filter(|_| !world.is_gone) {
+            let lacks_an_image = wait.what.contains("404") || wait.reason == Reason::DownloadingImage;
+            prop_assert!(wait.reason == Reason::Settled || matches!(wait.until, Until::Edit(_)) || lacks_an_image, "{wait}");
+            if wait.reason == Reason::Settled {
+                prop_assert_eq!(world.machine.is_on, world.host.spec.online);
+                prop_assert_eq!(&world.host.status.error_message, "");
+            }
+        }
+    }
+}

@@ -1,0 +1,348 @@
+//! One host with its store, its executor and its machine. Every turn checks the rules that must always hold.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::machine::Machine;
+use crate::lifecycle::*;
+use crate::resources::annotations::{DETACHED, HOLD, OUT_OF_BAND, PAUSED};
+use crate::resources::companions::DataImage;
+use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::hardware::{Cpu, HardwareData, HardwareDetails};
+use crate::resources::host::*;
+use crate::resources::machine::{Power, Reset};
+use crate::resources::meta::{ObjectMeta, Truth};
+use crate::resources::progress::{Command, Progress};
+
+pub const FIRST: &str = "http://images.example/first.iso";
+pub const SECOND: &str = "http://images.example/second.iso";
+pub const MISTYPED: &str = "http://images.example/mistyped.iso";
+const DOWNLOAD_TIME: SignedDuration = SignedDuration::from_secs(1);
+const MOST_TURNS_WITHOUT_A_WAIT: usize = 100;
+
+/// Where in a turn the daemon dies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Crash {
+    AfterProgress,
+    AfterStatus,
+    BeforeTheStep,
+    BeforeTheAnswer,
+}
+
+pub struct Sent {
+    pub command: Command,
+    pub at: Timestamp,
+    pub took_effect: bool,
+}
+
+pub struct World {
+    pub now: Timestamp,
+    pub policy: Policy,
+    pub host: BareMetalHost,
+    pub is_gone: bool,
+    pub progress: Option<Progress>,
+    pub credentials: Credentials,
+    pub hardware_data: Option<HardwareData>,
+    pub data_image: Option<DataImage>,
+    pub attachments: PerDrive<Option<Attachment>>,
+    pub machine: Machine,
+    pub sent: Vec<Sent>,
+    pub events: Vec<&'static str>,
+    pub states: Vec<State>,
+    /// What the executor is sleeping on.
+    pub wait: Option<Wait>,
+    seen: Seen,
+    /// Whether the machine has read as off since the last power command.
+    was_read_off: bool,
+    busy_turns: usize,
+    tokens: usize,
+}
+
+pub fn live_iso(url: &str) -> Option<Image> {
+    Some(Image { url: url.to_owned(), format: Some(ImageFormat::LiveIso), ..Image::default() })
+}
+
+impl World {
+    pub fn new() -> Self {
+        let bmc = BmcDetails {
+            address: "redfish-virtualmedia://192.0.2.1".to_owned(),
+            credentials_name: "login".to_owned(),
+            ..BmcDetails::default()
+        };
+        let metadata =
+            ObjectMeta { uid: "uid".to_owned(), generation: Some(1), ..ObjectMeta::named("default", "host") };
+        Self {
+            now: "2030-01-01T00:00:00Z".parse().unwrap(),
+            policy: Policy { boot_once: false, provisioning_attempts: 5 },
+            host: BareMetalHost {
+                metadata,
+                spec: HostSpec { bmc: Some(bmc), ..HostSpec::default() },
+                ..Default::default()
+            },
+            is_gone: false,
+            progress: None,
+            credentials: Credentials::Present { version: "1".to_owned() },
+            hardware_data: None,
+            data_image: None,
+            attachments: PerDrive::default(),
+            machine: Machine::default(),
+            sent: Vec::new(),
+            events: Vec::new(),
+            states: Vec::new(),
+            wait: None,
+            seen: Seen { edited: true, ..Seen::default() },
+            was_read_off: false,
+            busy_turns: 0,
+            tokens: 0,
+        }
+    }
+
+    pub fn available() -> Self {
+        let mut world = Self::new();
+        world.run(5);
+        world.clear_history();
+        world
+    }
+
+    pub fn provisioned() -> Self {
+        let mut world = Self::available();
+        world.ask_for(FIRST);
+        world.run(5);
+        assert_eq!(world.state(), State::Provisioned);
+        world.clear_history();
+        world
+    }
+
+    pub fn clear_history(&mut self) {
+        (self.sent, self.events, self.states) = Default::default();
+    }
+
+    pub fn edit(&mut self, edit: impl FnOnce(&mut BareMetalHost)) {
+        edit(&mut self.host);
+        self.seen.edited = true;
+        self.seen.forget_readings();
+        (self.wait, self.busy_turns) = (None, 0);
+    }
+
+    pub fn ask_for(&mut self, url: &str) {
+        self.edit(|host| (host.spec.image, host.spec.online) = (live_iso(url), true));
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        self.edit(|host| drop(host.metadata.annotations.insert(key.to_owned(), value.to_owned())));
+    }
+
+    pub fn remove_annotation(&mut self, key: &str) {
+        self.edit(|host| drop(host.metadata.annotations.remove(key)));
+    }
+
+    pub fn delete(&mut self) {
+        let now = self.now.into();
+        self.edit(|host| host.metadata.deletion_timestamp = Some(now));
+        self.is_gone |= self.host.metadata.finalizers.is_empty();
+    }
+
+    pub fn restart(&mut self) {
+        (self.seen, self.wait, self.busy_turns) = (Seen { edited: true, ..Seen::default() }, None, 0);
+    }
+
+    pub fn state(&self) -> State {
+        self.host.status.provisioning.state
+    }
+
+    pub fn has(&self, annotation: &str) -> bool {
+        self.host.metadata.annotation(annotation).is_some()
+    }
+
+    pub fn reason(&self, condition: &str) -> &str {
+        self.host.status.condition(condition).map_or("", |condition| &condition.reason)
+    }
+
+    pub fn resets(&self) -> Vec<Reset> {
+        self.sent
+            .iter()
+            .filter_map(|sent| if let Command::Reset(reset) = sent.command { Some(reset) } else { None })
+            .collect()
+    }
+
+    pub fn run(&mut self, seconds: i64) {
+        let end = self.now + SignedDuration::from_secs(seconds);
+        while self.wake_by(end) {
+            self.turn(None);
+        }
+    }
+
+    /// Moves the clock to the executor's next turn, or to `end` if there is none before then.
+    pub fn wake_by(&mut self, end: Timestamp) -> bool {
+        let download = self.seen.fetch.as_ref().filter(|fetch| matches!(fetch.state, FetchProgress::Running { .. }));
+        let next = match &self.wait {
+            _ if self.is_gone => None,
+            None => Some(self.now),
+            Some(wait) => wait.recheck.into_iter().chain(download.map(|fetch| fetch.started + DOWNLOAD_TIME)).min(),
+        };
+        let next = next.filter(|next| *next <= end);
+        self.now = self.now.max(next.unwrap_or(end));
+        self.machine.tick(self.now);
+        if next.is_some() && self.wait.take().is_some() {
+            self.seen.forget_readings();
+        }
+        next.is_some()
+    }
+
+    pub fn turn(&mut self, crash: Option<Crash>) {
+        self.busy_turns += 1;
+        assert!(self.busy_turns < MOST_TURNS_WITHOUT_A_WAIT, "the planner spins in {}", self.state());
+        if let Some(fetch) = self.seen.fetch.as_mut().filter(|fetch| fetch.started + DOWNLOAD_TIME <= self.now) {
+            fetch.state = match fetch.source.url.as_str() {
+                MISTYPED => FetchProgress::Failed(Fault::new(FaultKind::Refused, "404")),
+                _ => FetchProgress::Ready,
+            };
+        }
+        let plan = plan(&Facts {
+            now: self.now,
+            jitter: 0.5,
+            policy: &self.policy,
+            host: &self.host,
+            progress: self.progress.as_ref(),
+            credentials: &self.credentials,
+            hardware_data: self.hardware_data.as_ref(),
+            data_image: self.data_image.as_ref(),
+            attachments: &self.attachments,
+            seen: &self.seen,
+        });
+        self.check(&plan);
+        match self.store(plan, crash) {
+            Some(Step::Do(action)) => self.perform(action),
+            Some(Step::Wait(wait)) => (self.wait, self.busy_turns) = (Some(wait), 0),
+            Some(Step::Again) | None => {}
+        }
+        if crash.is_some() {
+            self.restart();
+        }
+    }
+
+    fn check(&self, plan: &Plan) {
+        let was_restored = self.host.status.last_updated.is_none();
+        if self.host.status.powered_on && !plan.host.status.powered_on && !was_restored {
+            assert!(self.was_read_off, "poweredOn turned false without an Off reading after the last power command");
+        }
+        if self.has(PAUSED) {
+            assert!(plan.host == self.host && plan.progress == self.progress, "a paused host was written");
+        }
+        let is_detached = self.has(DETACHED) && self.host.status.operational_status == OperationalStatus::Detached;
+        if let Step::Do(action) = &plan.step {
+            let keeps_away = self.has(PAUSED) || self.has(HOLD) || is_detached;
+            assert!(!keeps_away || *action == Action::Forget, "{action:?} for a host that is to be left alone");
+        }
+        let Step::Wait(wait) = &plan.step else { return };
+        assert!(!wait.what.is_empty(), "{wait:?} has no reason");
+        match &wait.until {
+            Until::Deadline(deadline, _) => {
+                assert!(
+                    wait.recheck.is_some_and(|time| self.now < time && time <= *deadline),
+                    "{wait:?} at {}",
+                    self.now
+                );
+                assert!(self.now.duration_until(*deadline) <= SignedDuration::from_mins(512), "{wait:?} is too long");
+            }
+            Until::Edit(edit) => {
+                use Reason::*;
+                let by_users =
+                    [Paused, Held, Detached, DeletionDelayed, NoBmc, BadCredentials, BadSpec, TooManyFailures, KeptOff];
+                assert!(by_users.contains(&wait.reason) && !edit.is_empty(), "{wait:?} has no deadline");
+            }
+        }
+        if !matches!(wait.reason, Reason::Paused | Reason::Settled) && plan.host.status.last_updated.is_some() {
+            let shown = plan.host.status.condition(WAITING).map(|shown| (shown.status, shown.message.clone()));
+            assert_eq!(shown, Some((Truth::True, wait.to_string())), "the wait is not on the object");
+        }
+    }
+
+    fn store(&mut self, plan: Plan, crash: Option<Crash>) -> Option<Step> {
+        let survives = |point| (crash != Some(point)).then_some(());
+        if let Some(inventory) = plan.inventory {
+            let data = self.hardware_data.get_or_insert_default();
+            data.spec.hardware = Some(inventory);
+            data.metadata.annotations.insert(OUT_OF_BAND.to_owned(), self.host.metadata.uid.clone());
+        }
+        self.progress = plan.progress.or(self.progress.take());
+        (self.seen.last, self.seen.edited) = (None, false);
+        self.seen.fetch.take_if(|_| !plan.keeps_fetch);
+        survives(Crash::AfterProgress)?;
+        if plan.host.status.provisioning.state != self.state() {
+            self.states.push(plan.host.status.provisioning.state);
+        }
+        self.host.status = plan.host.status.clone();
+        survives(Crash::AfterStatus)?;
+        self.host = plan.host;
+        self.data_image =
+            plan.data_image.filter(|image| !image.metadata.is_deleting() || !image.metadata.finalizers.is_empty());
+        self.events.extend(plan.events.iter().map(|event| event.reason));
+        survives(Crash::BeforeTheStep)?;
+        Some(plan.step)
+    }
+
+    fn perform(&mut self, action: Action) {
+        let result = match &action {
+            Action::Send(command) => self.send(*command),
+            Action::ReadSystem => self.machine.reach().map(|()| {
+                let reading = self.machine.read();
+                self.was_read_off = reading.power == Power::Off;
+                self.seen.system = Some(reading);
+            }),
+            Action::ReadDrive(drive) => {
+                self.machine.reach().map(|()| self.seen.drives[*drive] = Some(self.machine.read_drive(*drive)))
+            }
+            Action::ReadSecureBoot => {
+                self.machine.reach().map(|()| self.seen.secure_boot = Some(Some(self.machine.secure_boot)))
+            }
+            Action::Inspect => self.machine.reach().map(|()| {
+                let cpu = Cpu { arch: "x86_64".to_owned(), ..Cpu::default() };
+                self.seen.inventory = Some(HardwareDetails { cpu: Some(cpu), ..HardwareDetails::default() });
+            }),
+            Action::Fetch(source) => {
+                let state = FetchProgress::Running { done: 37, total: Some(100) };
+                self.seen.fetch = Some(Fetch { source: source.clone(), started: self.now, state });
+                Ok(())
+            }
+            Action::Attach(source) => {
+                let fetched = self.seen.fetch.take().filter(|fetch| matches!(fetch.state, FetchProgress::Ready));
+                assert!(fetched.is_some_and(|fetch| fetch.source == *source), "an unchecked image was attached");
+                self.tokens += 1;
+                let url = format!("http://192.0.2.9:7180/{}?{}", self.tokens, source.url);
+                self.attachments[source.drive] =
+                    Some(Attachment { source: source.clone(), url, bytes_read: 0, last_read: None });
+                Ok(())
+            }
+            Action::Release(drive) => {
+                self.attachments[*drive] = None;
+                Ok(())
+            }
+            Action::Forget => {
+                self.is_gone = true;
+                Ok(())
+            }
+        };
+        self.seen.record(action, result.map_or_else(Outcome::Failed, |()| Outcome::Done));
+    }
+
+    fn send(&mut self, command: Command) -> Result<(), Fault> {
+        let intents = self.progress.iter().flat_map(|progress| &progress.intents);
+        assert!(
+            intents.into_iter().any(|intent| intent.command == command),
+            "{command:?} was sent before it was stored"
+        );
+        let url = match command {
+            Command::Insert(drive) => Some(self.attachments[drive].as_ref().unwrap().url.clone()),
+            _ => None,
+        };
+        self.was_read_off &= !matches!(command, Command::Reset(_));
+        let (took_effect, answer) = self.machine.receive(command, url, self.now);
+        self.sent.push(Sent { command, at: self.now, took_effect });
+        answer
+    }
+
+    /// The image of each boot, by its source, and `None` for a boot from disk.
+    pub fn boots(&self) -> Vec<Option<&str>> {
+        self.machine.boots.iter().map(|url| url.as_deref().map(|url| url.rsplit('?').next().unwrap())).collect()
+    }
+}
