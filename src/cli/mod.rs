@@ -13,6 +13,7 @@ mod progress;
 mod serve;
 mod situation;
 mod target;
+mod token;
 mod wait;
 mod waiting;
 mod writing;
@@ -36,6 +37,7 @@ enum Command {
     Delete(delete::Delete),
     Wait(wait::Wait),
     Import(import::Import),
+    Token(token::Token),
 }
 
 impl Cli {
@@ -48,6 +50,7 @@ impl Cli {
             Command::Delete(command) => command.run().await,
             Command::Wait(command) => command.run().await,
             Command::Import(command) => command.run().await,
+            Command::Token(command) => command.run().await,
         };
         match result {
             Err(error) if error.is::<output::ClosedPipe>() => Ok(()),

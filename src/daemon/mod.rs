@@ -20,6 +20,7 @@ use self::data_dir::DataDir;
 pub use self::data_dir::default_data_dir;
 use self::ports::Ports;
 pub use self::settings::{LogLevel, Settings};
+pub use self::values::Period;
 use crate::api::{Api, ApiSettings};
 use crate::bmc::Bmcs;
 use crate::controller::{Controller, ControllerSettings};
