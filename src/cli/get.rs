@@ -126,19 +126,23 @@ impl Get {
             _ => bail!("--watch takes one type, or one object"),
         };
         let (kind, mut watch) = (query.kind, client.watch(query));
-        let (mut table, mut needs_headings, mut is_interrupted) = (Table::default(), !self.no_headers, false);
+        let (mut table, mut needs_headings) = (Table::default(), !self.no_headers);
+        let mut is_interrupted = None;
         // After a gap the server lists everything again, and only what changed is news.
         let mut versions = HashMap::new();
         loop {
             let change = watch.next().await?;
-            let was_interrupted = std::mem::replace(&mut is_interrupted, matches!(change, Change::Interrupted(_)));
+            let was_interrupted = is_interrupted.replace(matches!(change, Change::Interrupted(_)));
             let is_deletion = matches!(change, Change::Deleted(_));
             let objects = match change {
                 Change::Listed(objects) => objects,
                 Change::Put(object) | Change::Deleted(object) => vec![object],
-                Change::Interrupted(_) if was_interrupted => continue,
                 Change::Interrupted(why) => {
-                    note(format!("{why}; trying again"));
+                    match was_interrupted {
+                        None => bail!("{why}"),
+                        Some(false) => note(format!("{why}; trying again")),
+                        Some(true) => {}
+                    }
                     continue;
                 }
             };

@@ -4,6 +4,7 @@ mod apply;
 mod client;
 mod columns;
 mod delete;
+mod demo;
 mod describe;
 mod get;
 mod import;
@@ -31,6 +32,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    Demo(demo::Demo),
     Apply(apply::Apply),
     Get(get::Get),
     Describe(describe::Describe),
@@ -44,6 +46,7 @@ impl Cli {
     pub async fn run(self) -> anyhow::Result<()> {
         let result = match self.command {
             Command::Serve(command) => command.run().await,
+            Command::Demo(command) => command.run().await,
             Command::Apply(command) => command.run().await,
             Command::Get(command) => command.run().await,
             Command::Describe(command) => command.run().await,

@@ -82,7 +82,8 @@ impl Drop for Daemon {
 async fn launch(folder: &TempDir, flags: &[String], media_address: &str) -> (Child, Api, String) {
     let (data_dir, log) = (folder.path().join("data"), folder.path().join("log"));
     let mut child = metald()
-        .args(["serve", "--api-listen", "127.0.0.1:0", "--allow-network", "127.0.0.0/8"])
+        .env("METALD_API_LISTEN", "127.0.0.1:0")
+        .args(["serve", "--allow-network", "127.0.0.0/8"])
         .args(["--media-listen", media_address, "--media-tls-listen", "127.0.0.1:0", "--data-dir"])
         .arg(&data_dir)
         .args(flags)

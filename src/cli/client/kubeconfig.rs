@@ -2,14 +2,16 @@
 //!
 //! `~/.kube/config` and `$KUBECONFIG` are never used unasked: they may point at a production cluster.
 
+use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use url::Url;
+
+use crate::daemon::default_data_dir;
 
 const FILE_NAME: &str = "admin.kubeconfig";
 const SERVICE_DATA_DIR: &str = "/var/lib/metald";
@@ -38,12 +40,6 @@ pub fn find(data_dir: Option<&Path>) -> Result<PathBuf> {
         let folders = folders.join(" or ");
         format!("there is no {FILE_NAME} in {folders}; start `metald serve`, or pass --data-dir or --kubeconfig")
     })
-}
-
-fn default_data_dir() -> Option<PathBuf> {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let user_state = || set("XDG_STATE_HOME").or_else(|| Some(set("HOME")?.join(".local/state")));
-    set("STATE_DIRECTORY").or_else(|| Some(user_state()?.join("metald")))
 }
 
 impl Kubeconfig {

@@ -32,16 +32,15 @@ pub struct Watch {
     /// Where to resume. Without it, the next step is a list.
     version: Option<String>,
     events: Option<Box<dyn AsyncBufRead + Send + Unpin>>,
-    has_listed: bool,
     must_pause: bool,
 }
 
 impl Watch {
     pub(super) fn new(client: Client, query: Query) -> Self {
-        Self { client, query, version: None, events: None, has_listed: false, must_pause: false }
+        Self { client, query, version: None, events: None, must_pause: false }
     }
 
-    /// Fails if the first list does, or when the server refuses the request for good.
+    /// Fails only when the server refuses the request for good.
     pub async fn next(&mut self) -> Result<Change> {
         loop {
             let error = match self.advance().await {
@@ -52,7 +51,6 @@ impl Watch {
             (self.version, self.events, self.must_pause) = (None, None, true);
             match error.downcast_ref::<Refusal>().map(|refusal| refusal.code) {
                 Some(StatusCode::GONE) => {}
-                _ if !self.has_listed => return Err(error),
                 Some(code) if code.is_client_error() && code != StatusCode::TOO_MANY_REQUESTS => return Err(error),
                 _ => return Ok(Change::Interrupted(error.to_string())),
             }
@@ -65,7 +63,7 @@ impl Watch {
         }
         let Some(version) = &self.version else {
             let listing = self.client.list(&self.query).await?;
-            (self.version, self.has_listed) = (Some(listing.resource_version), true);
+            self.version = Some(listing.resource_version);
             return Ok(Some(Change::Listed(listing.items)));
         };
         let Some(events) = &mut self.events else {
