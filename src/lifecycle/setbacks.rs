@@ -116,7 +116,9 @@ impl Pass<'_> {
             return self.tolerate(activity, error_type, message);
         }
         self.count_error(error_type, &message);
-        let doublings = self.host.status.error_count.clamp(1, MAX_BACKOFF_DOUBLINGS);
+        // A deletion gives up after a few errors, and should get there soon.
+        let doublings =
+            self.host.status.error_count.clamp(1, if self.is_deleting() { 1 } else { MAX_BACKOFF_DOUBLINGS });
         let backoff = SignedDuration::from_mins(1 << (doublings - 1)).mul_f64(1.0 + self.facts.jitter);
         self.file(Setback {
             activity,

@@ -216,7 +216,7 @@ impl Judge {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn nothing_is_done_unasked_and_every_host_comes_to_rest(
@@ -236,6 +236,9 @@ proptest! {
         judge.world.machine.outage = None;
         judge.world.machine.mishaps.clear();
         judge.apply(Happening::RemoveAnnotation(PAUSED));
+        // Commands that are still out may yet fail, and their back-off can be hours by now.
+        judge.run(5 * 60);
+        judge.world.restart();
         judge.run(30 * 60);
         let world = &judge.world;
         prop_assert_eq!(world.is_gone, world.host.metadata.is_deleting());

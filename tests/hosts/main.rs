@@ -1,0 +1,14 @@
+//! The daemon as a whole, against simulated machines.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod assisted_service;
+mod bad_input;
+mod booting;
+mod cluster_api;
+mod companions;
+mod lab;
+mod restarts;
+mod secrets;
+mod starting;
+#[path = "../support/mod.rs"]
+mod support;
