@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ArgAction;
 
-use super::client::Connection;
+use super::client::{Client, Connection};
 use super::output::{kind_name, note, report};
-use super::target::{Target, require_all};
+use super::target::{Found, Target, require_all};
 use super::waiting::{self, Goal, parse_timeout};
-use super::writing::{DryRun, DryRunFlag};
-use crate::manifest::write_order;
+use super::writing::{DryRun, DryRunFlag, concurrently};
+use crate::manifest::{Problems, write_order};
 
 /// Delete objects. A host is deprovisioned and powered off, unless it is detached or held
 #[derive(clap::Args)]
@@ -48,26 +48,29 @@ impl Delete {
         // Hosts go before the Secrets that they need to reach their BMCs.
         found.sort_by_key(|found| Reverse(write_order(found.key.kind)));
         let mode = self.dry_run.mode;
-        for found in &found {
-            if mode != DryRun::Client {
-                let client = if mode == DryRun::Server { client.dry_run() } else { client.clone() };
-                client.delete(&found.key, found.uid()).await.with_context(|| format!("cannot delete {}", found.key))?;
-            }
-            report(format!("{} {:?} deleted{}", kind_name(found.key.kind), found.key.name, mode.suffix()));
+        for stage in found.chunk_by(|a, b| write_order(a.key.kind) == write_order(b.key.kind)) {
+            delete(&client, stage, mode).await?;
         }
         if self.wait && mode == DryRun::None {
-            let mut remaining = Vec::new();
-            for mut found in found {
-                if let Some(object) =
-                    client.get(&found.key).await?.filter(|it| it["metadata"]["uid"].as_str() == found.uid())
-                {
-                    found.object = object;
-                    remaining.push(found);
-                }
-            }
             let timeout = Some(self.timeout).filter(|timeout| !timeout.is_zero());
-            waiting::until(&client, remaining, &Goal::Deleted, timeout, &|_| {}).await?;
+            waiting::until(&client, found, &Goal::Deleted, timeout, &|_| {}).await?;
         }
         if self.ignore_not_found { Ok(()) } else { require_all(&missing) }
     }
+}
+
+async fn delete(client: &Client, objects: &[Found], mode: DryRun) -> Result<()> {
+    let client = if mode == DryRun::Server { client.dry_run() } else { client.clone() };
+    let results = concurrently(objects, async |found| match mode {
+        DryRun::Client => Ok(true),
+        _ => client.delete(&found.key, found.uid()).await,
+    });
+    let mut problems = Problems::default();
+    for (Found { key, .. }, result) in objects.iter().zip(results.await) {
+        match result {
+            Ok(_) => report(format!("{} {:?} deleted{}", kind_name(key.kind), key.name, mode.suffix())),
+            Err(error) => problems.add(format!("cannot delete {key}: {error:#}")),
+        }
+    }
+    problems.into_result()
 }

@@ -103,7 +103,10 @@ impl Page {
         let status = &host["status"];
         self.field("State", situation::state(host).to_owned());
         self.field("Status", plain(&status["operationalStatus"]));
-        self.field("Power", status["poweredOn"].as_bool().map_or("", |on| if on { "on" } else { "off" }).to_owned());
+        // The field is required, so it is false before the BMC has ever been read.
+        if !["new", "unmanaged", "registering"].contains(&situation::state(host)) {
+            self.field("Power", if status["poweredOn"] == true { "on" } else { "off" }.to_owned());
+        }
         self.field("Running", plain(&status["provisioning"]["image"]["url"]));
         self.hardware(&status["hardware"]);
         self.tree("Spec", &host["spec"])?;

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::client::{Client, Query};
 use super::output::{kind_name, plain};
+use super::writing::concurrently;
 use crate::manifest::{Manifests, Namespace};
 use crate::resources::kind::Kind;
 use crate::store::Key;
@@ -118,8 +119,8 @@ impl Selection {
         let (mut found, mut missing) = (Vec::new(), Vec::new());
         match self {
             Self::Named(keys) => {
-                for key in keys {
-                    match client.get(key).await? {
+                for (key, answer) in keys.iter().zip(concurrently(keys, async |key| client.get(key).await).await) {
+                    match answer? {
                         Some(object) => found.push(Found { key: key.clone(), object }),
                         None => missing.push(key.clone()),
                     }

@@ -97,7 +97,10 @@ pub async fn until(
     let mut wait = Wait { goal, pending: BTreeMap::new(), progress, reached, interruption: None };
     for found in objects {
         wait.pending.insert(found.key.clone(), found.clone());
-        wait.observe(found)?;
+        // What was read before a deletion is no longer worth showing.
+        if !matches!(goal, Goal::Deleted) {
+            wait.observe(found)?;
+        }
     }
     match tokio::time::timeout(timeout.unwrap_or(Duration::MAX), wait.follow(client)).await {
         Ok(result) => result,
