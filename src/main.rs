@@ -6,9 +6,9 @@ mod cli;
 mod controller;
 mod daemon;
 mod files;
+mod lifecycle;
 mod manifest;
 mod media;
-mod lifecycle;
 mod net;
 mod resources;
 mod simulator;
@@ -17,6 +17,10 @@ mod store;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+/// Work on a fleet is mostly small, short-lived JSON values, which glibc's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {

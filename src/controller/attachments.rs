@@ -75,7 +75,7 @@ impl Attachments {
     /// Keeps the media server in step with a Secret. Returns false if it is not an attachment.
     pub fn follow(&self, secret: &Object, deleted: bool) -> bool {
         let own = (secret.metadata.namespace == self.namespace).then(|| secret.parse().ok()).flatten();
-        let Some(record) = own.as_ref().and_then(record_of) else { return false };
+        let Some(record) = own.as_deref().and_then(record_of) else { return false };
         match &record.served {
             Some(served) if deleted => self.media.detach(&served.token),
             _ => self.serve(&record),
@@ -199,7 +199,7 @@ impl Attachments {
     }
 
     async fn write(&self, secret: &Stored<Secret>, record: &Record) -> Result<(), StoreError> {
-        let mut next = secret.value.clone();
+        let mut next = secret.to_edit();
         next.set_text(DATA_KEY, &serde_json::to_string(record)?);
         self.store.save(secret, &next, Part::Main).await.map(drop)
     }

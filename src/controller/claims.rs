@@ -33,10 +33,10 @@ impl Claims {
         let claims = Self::default();
         for record in store.list(Kind::HostProgress, None).await? {
             let key = record.key().sibling(Kind::BareMetalHost);
-            if let Ok(HostProgress { spec: progress, .. }) = record.parse()
-                && let Some(machine) = &progress.machine
+            if let Ok(record) = record.parse::<HostProgress>()
+                && let Some(machine) = &record.spec.machine
                 && let Some(Ok(host)) = store.get(&key).await?.map(|host| host.parse::<BareMetalHost>())
-                && host.metadata.uid == progress.host_uid
+                && host.metadata.uid == record.spec.host_uid
             {
                 // A host that loses here is told why at its first reading.
                 let _ = claims.take(&key, &host, machine);

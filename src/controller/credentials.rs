@@ -108,7 +108,7 @@ impl SecretKeeper {
     pub fn hosts_to_wake(&self, secret: &Object, deleted: bool) -> Vec<Key> {
         let mut index = self.index.lock();
         let Some(uses) = index.uses.get_mut(&secret.key()) else { return Vec::new() };
-        let content = secret.parse().ok().filter(|_| !deleted).map(|secret| content_hash(&secret));
+        let content = secret.parse::<Secret>().ok().filter(|_| !deleted).map(|secret| content_hash(&secret));
         if std::mem::replace(&mut uses.content, content) == content && content.is_some() {
             return Vec::new();
         }
@@ -124,7 +124,7 @@ impl SecretKeeper {
         let _turn = writing.lock().await;
         loop {
             let Some(secret) = self.store.read::<Secret>(&key.namespace, &key.name).await? else { return Ok(()) };
-            let mut next = secret.value.clone();
+            let mut next = secret.to_edit();
             self.mark(key, &mut next.metadata);
             match self.store.save(&secret, &next, Part::Main).await {
                 Err(error) if error.is_race() => {}

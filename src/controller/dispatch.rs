@@ -69,7 +69,7 @@ impl Dispatcher<'_> {
             return false;
         }
         let parsed = host.parse::<BareMetalHost>().ok().filter(|_| !deleted);
-        if let Some(left_behind) = self.shared.secrets.note_host(&key, parsed.as_ref()) {
+        if let Some(left_behind) = self.shared.secrets.note_host(&key, parsed.as_deref()) {
             self.wake(&left_behind);
         }
         true

@@ -9,6 +9,7 @@ mod dispatch;
 mod events;
 mod host;
 mod metrics;
+mod pacing;
 mod subscriptions;
 mod workers;
 
@@ -23,6 +24,7 @@ use self::attachments::Attachments;
 use self::claims::Claims;
 use self::credentials::SecretKeeper;
 use self::metrics::Metrics;
+use self::pacing::Pacing;
 use crate::bmc::Bmcs;
 use crate::lifecycle::Policy;
 use crate::media::Media;
@@ -51,6 +53,7 @@ struct Shared {
     claims: Claims,
     secrets: SecretKeeper,
     metrics: Metrics,
+    pacing: Pacing,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -73,6 +76,7 @@ impl Controller {
             claims: Claims::restore(&*store).await?,
             secrets: SecretKeeper::new(store.clone()),
             metrics: Metrics::register(registry),
+            pacing: Pacing::new(),
             policy: settings.policy,
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),

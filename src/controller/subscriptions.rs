@@ -60,12 +60,12 @@ pub(super) async fn run(shared: Arc<Shared>, mut bell: Bell) {
                 (backoff, why)
             }
         };
-        let Some(tried) = found.map(|subscription| subscription.value.metadata) else { continue };
+        let Some(tried) = found.map(|subscription| subscription.metadata.clone()) else { continue };
         if tried.is_deleting() {
             pause = pause.min(DELETION_PATIENCE / 4);
         }
         if let Ok(Some(subscription)) = read().await {
-            let mut next = subscription.value.clone();
+            let mut next = subscription.to_edit();
             next.status.error = error;
             // The next failure stores it if this does not.
             let _ = shared.store.save(&subscription, &next, Part::Status).await;
@@ -84,7 +84,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut bell: Bell) {
 }
 
 async fn subscribe(shared: &Shared, stored: &Stored<BmcEventSubscription>) -> Result<(), Setback> {
-    let mut next = stored.value.clone();
+    let mut next = stored.to_edit();
     next.metadata.add_finalizer(SUBSCRIPTION_FINALIZER);
     let stored = shared.store.save(stored, &next, Part::Main).await?;
     if !stored.status.subscription_id.is_empty() {
@@ -101,7 +101,7 @@ async fn subscribe(shared: &Shared, stored: &Stored<BmcEventSubscription>) -> Re
     while let Some(latest) =
         shared.store.read::<BmcEventSubscription>(&stored.metadata.namespace, &stored.metadata.name).await?
     {
-        let mut next = latest.value.clone();
+        let mut next = latest.to_edit();
         let part = match next.metadata.annotations.insert(SUBSCRIBED_AT.to_owned(), host.spec.bmc_address().to_owned())
         {
             Some(earlier) if earlier == host.spec.bmc_address() => Part::Status,
@@ -141,7 +141,7 @@ async fn withdraw(shared: &Shared, stored: &Stored<BmcEventSubscription>) -> Res
             result => result?,
         }
     }
-    let mut next = stored.value.clone();
+    let mut next = stored.to_edit();
     next.metadata.remove_finalizer(SUBSCRIPTION_FINALIZER);
     shared.store.save(stored, &next, Part::Main).await?;
     Ok(())

@@ -21,7 +21,7 @@ pub use self::data_dir::default_data_dir;
 use self::ports::Ports;
 pub use self::settings::{LogLevel, Settings};
 pub use self::values::Period;
-use crate::api::{Api, ApiSettings};
+use crate::api::{Api, ApiSettings, SYSTEM_NAMESPACE};
 use crate::bmc::Bmcs;
 use crate::controller::{Controller, ControllerSettings};
 use crate::lifecycle::Policy;
@@ -31,7 +31,6 @@ use crate::net::listener;
 use crate::net::pki::{self, Pki};
 use crate::store::embedded::EmbeddedStore;
 
-const OWN_NAMESPACE: &str = "metald-system";
 const DEFAULT_CACHE_LIMIT: u64 = 50 << 30;
 const DEFAULT_EVENT_LIFETIME: Duration = Duration::from_hours(1);
 const DEFAULT_ORPHAN_LIFETIME: Duration = Duration::from_hours(7 * 24);
@@ -131,7 +130,7 @@ fn controller_settings(settings: &Settings) -> ControllerSettings {
             boot_once: settings.boot_once.unwrap_or_default(),
             provisioning_attempts: settings.provisioning_attempts.unwrap_or(DEFAULT_PROVISIONING_ATTEMPTS),
         },
-        own_namespace: OWN_NAMESPACE.to_owned(),
+        own_namespace: SYSTEM_NAMESPACE.to_owned(),
         orphan_lifetime: settings.orphan_lifetime.map_or(DEFAULT_ORPHAN_LIFETIME, |period| period.0),
     }
 }

@@ -24,7 +24,7 @@ pub fn with_wait(host: &BareMetalHost, wait: &Wait, now: Timestamp) -> BareMetal
 
 /// The host with its `ImageRead` condition brought up to date, for reads that happen between plans.
 pub fn with_image_reads(host: &BareMetalHost, attachment: &Attachment, now: Timestamp) -> BareMetalHost {
-    // Without the condition, no reading has shown the ISO in the drive yet.
+    // Without the condition, the machine has not been started from the ISO yet.
     let is_inserted = host.status.condition(IMAGE_READ).is_some();
     edited(host, now, |host| {
         if is_inserted {
@@ -158,7 +158,7 @@ impl Pass<'_> {
         let deployment = self.progress.deployment.as_ref();
         let foreign = deployment.and_then(|deployment| Some((deployment.foreign_origin.clone()?, deployment.boots)));
         match (self.attachment(Drive::Boot), foreign) {
-            (Some(attachment), _) if self.progress.boot_medium.is_some() => {
+            (Some(attachment), _) if self.progress.boot_medium.is_some() && self.state() == State::Provisioned => {
                 set_image_read(&mut self.host, attachment, self.now);
             }
             (_, Some((origin, boots))) if self.state() == State::Provisioned => {

@@ -52,7 +52,8 @@ impl Pass<'_> {
     pub(super) fn begin_provisioning(&mut self) -> Step {
         let origin = self.spec.wanted_image().map(|image| format!(" from {}", url_origin(&image.url)));
         self.event("ProvisioningStarted", format!("Image provisioning started{}", origin.unwrap_or_default()));
-        self.progress.deployment = Some(Deployment::default());
+        self.progress.deployment = None;
+        self.follow_spec();
         self.enter(State::Provisioning)
     }
 
@@ -125,7 +126,7 @@ impl Pass<'_> {
             deployment.image = self.spec.image.clone().unwrap_or_default();
             deployment.boots = if once.unwrap_or(self.facts.policy.boot_once) { Boots::Once } else { Boots::Always };
             self.host.status.provisioning.boot_mode = Some(self.spec.boot_mode.unwrap_or_default());
-            self.host.status.last_attempted_image = Some(deployment.image.clone());
+            self.host.status.last_attempted_image = self.spec.wanted_image().cloned();
         }
         deployment.clone()
     }

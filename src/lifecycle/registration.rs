@@ -19,6 +19,7 @@ const SECRET_RECHECK: SignedDuration = SignedDuration::from_secs(10);
 impl<'a> Pass<'a> {
     pub(super) fn discover(&mut self) -> Step {
         if !self.spec.bmc_address().is_empty() || !self.spec.credentials_name().is_empty() {
+            self.host.status.tried_credentials = self.credentials_status();
             return self.enter(State::Registering);
         }
         if self.state() == State::New {

@@ -29,7 +29,6 @@ use self::address::PublicAddress;
 use self::attachments::Attachments;
 pub use self::attachments::Reads;
 use self::cache::Cache;
-pub use self::cache::CachedImage;
 use self::client::Client;
 use self::download::Downloader;
 pub use self::fetcher::FetchState;

@@ -11,15 +11,12 @@ use super::companions::{BmcEventSubscription, DataImage};
 use super::core::{Event, Namespace, Secret};
 use super::hardware::HardwareData;
 use super::host::BareMetalHost;
-use super::meta::ObjectMeta;
 use super::progress::HostProgress;
 use super::schema::structural_schema;
 
 /// The Rust type of a kind.
 pub trait Resource: Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
     const KIND: Kind;
-
-    fn metadata(&self) -> &ObjectMeta;
 }
 
 macro_rules! kinds {
@@ -48,10 +45,6 @@ macro_rules! kinds {
 
         $(impl Resource for $name {
             const KIND: Kind = Kind::$name;
-
-            fn metadata(&self) -> &ObjectMeta {
-                &self.metadata
-            }
         })*
     };
 }

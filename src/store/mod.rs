@@ -11,6 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub use self::object::{Key, Object};
 pub use self::typed::Stored;
@@ -72,7 +73,11 @@ pub trait Store: Send + Sync {
     async fn create(&self, kind: Kind, object: Value) -> Result<Arc<Object>, StoreError>;
 
     /// Fails unless `current` is the latest version. Taking the last finalizer off a deleted object removes it.
-    async fn update(&self, current: &Object, next: Value, part: Part) -> Result<Arc<Object>, StoreError>;
+    /// The status of a kind with a status subresource stays as it is.
+    async fn update(&self, current: &Object, next: Value) -> Result<Arc<Object>, StoreError>;
+
+    /// Fails unless `current` is the latest version. It takes text, since most of a fleet's writes are these.
+    async fn update_status(&self, current: &Object, status: &RawValue) -> Result<Arc<Object>, StoreError>;
 
     /// Fails unless `current` is the latest version. An object with finalizers is only marked as deleted.
     async fn delete(&self, current: &Object) -> Result<(), StoreError>;

@@ -1,8 +1,11 @@
 //! An object of any kind, as the store holds it.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,6 +46,8 @@ pub struct Object {
     pub kind: Kind,
     pub metadata: ObjectMeta,
     json: Bytes,
+    /// Readers share one parsed copy for as long as any of them holds it.
+    parsed: Mutex<Weak<dyn Any + Send + Sync>>,
 }
 
 impl Object {
@@ -52,7 +57,12 @@ impl Object {
             metadata: ObjectMeta,
         }
         let Head { metadata } = serde_json::from_slice(&json)?;
-        Ok(Self { kind, metadata, json: json.into_boxed_slice().into() })
+        Ok(Self::new(kind, metadata, json))
+    }
+
+    /// `metadata` must be what `json` holds.
+    pub(super) fn new(kind: Kind, metadata: ObjectMeta, json: Vec<u8>) -> Self {
+        Self { kind, metadata, json: json.into_boxed_slice().into(), parsed: Mutex::new(Weak::<()>::new()) }
     }
 
     pub fn from_value(kind: Kind, value: &Value) -> Result<Self, StoreError> {
@@ -71,8 +81,14 @@ impl Object {
         Ok(serde_json::from_slice(&self.json)?)
     }
 
-    pub fn parse<T: Resource>(&self) -> Result<T, StoreError> {
-        Ok(serde_json::from_slice(&self.json)?)
+    pub fn parse<T: Resource>(&self) -> Result<Arc<T>, StoreError> {
+        let mut parsed = self.parsed.lock();
+        if let Some(value) = parsed.upgrade().and_then(|value| value.downcast().ok()) {
+            return Ok(value);
+        }
+        let value = Arc::new(serde_json::from_slice::<T>(&self.json)?);
+        *parsed = Arc::<T>::downgrade(&value);
+        Ok(value)
     }
 }
 

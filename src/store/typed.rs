@@ -3,7 +3,9 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{Key, Object, Part, Store, StoreError};
 use crate::resources::kind::Resource;
@@ -12,12 +14,17 @@ use crate::resources::kind::Resource;
 #[derive(Clone, Debug)]
 pub struct Stored<T> {
     pub object: Arc<Object>,
-    pub value: T,
+    value: Arc<T>,
 }
 
 impl<T: Resource> Stored<T> {
     pub fn parse(object: Arc<Object>) -> Result<Self, StoreError> {
         Ok(Self { value: object.parse()?, object })
+    }
+
+    /// A copy to change and save.
+    pub fn to_edit(&self) -> T {
+        T::clone(self)
     }
 }
 
@@ -43,18 +50,26 @@ impl dyn Store {
 
     /// Writes the fields in which `next` differs from `current`, if there are any.
     pub async fn save<T: Resource>(&self, current: &Stored<T>, next: &T, part: Part) -> Result<Stored<T>, StoreError> {
-        if current.value == *next {
+        if **current == *next {
             return Ok(current.clone());
         }
-        let mut object = current.object.to_value()?;
-        let (before, after) = (serde_json::to_value(&current.value)?, serde_json::to_value(next)?);
-        if part == Part::Status && object.get("status").is_none() {
-            // A first status needs its required fields, even those that still have their defaults.
-            object["status"] = before["status"].clone();
-        }
-        carry_changes(&mut object, &before, after);
-        Stored::parse(self.update(&current.object, object, part).await?)
+        Stored::parse(match part {
+            Part::Main => {
+                let mut object = current.object.to_value()?;
+                carry_changes(&mut object, &serde_json::to_value(&**current)?, serde_json::to_value(next)?);
+                self.update(&current.object, object).await?
+            }
+            Part::Status => {
+                let StatusOnly { status } = serde_json::from_slice(&serde_json::to_vec(next)?)?;
+                self.update_status(&current.object, &status).await?
+            }
+        })
     }
+}
+
+#[derive(Deserialize)]
+struct StatusOnly {
+    status: Box<RawValue>,
 }
 
 fn carry_changes(target: &mut Value, before: &Value, after: Value) {

@@ -111,7 +111,7 @@ impl Access {
                 ("admin".to_owned(), vec![Grant { role: Role::Admin, namespaces: None }])
             }
             Credential::Token { name, digest } => {
-                let record = TokenRecord::from_secret(&self.store.object(&token::key_of(name))?.parse().ok()?)?;
+                let record = TokenRecord::from_secret(&*self.store.object(&token::key_of(name))?.parse().ok()?)?;
                 record.accepts(digest, Timestamp::now()).then(|| (format!("token:{name}"), vec![record.grant]))?
             }
             Credential::Password(login) => {

@@ -32,7 +32,7 @@ pub(super) async fn attend(embedded: &EmbeddedStore, gate: &NamespaceGate, name:
     let store: &(dyn Store + 'static) = embedded;
     let namespace = store.read::<Namespace>("", name).await?;
     let Some(namespace) = namespace.filter(|namespace| namespace.metadata.is_deleting()) else { return Ok(()) };
-    let mut next = namespace.value.clone();
+    let mut next = namespace.to_edit();
 
     let no_creations = gate.write().await;
     let mut contents = contents_of(embedded, name);

@@ -10,7 +10,7 @@ use crate::resources::kind::Kind;
 use crate::resources::meta::{ObjectMeta, OwnerReference};
 use crate::resources::validation::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use crate::store::embedded::EmbeddedStore;
-use crate::store::{Key, Object, Part, Store, StoreError};
+use crate::store::{Key, Object, Store, StoreError};
 
 #[derive(Default)]
 pub struct Owners {
@@ -185,5 +185,5 @@ async fn set_list<T: serde::Serialize>(
 ) -> Result<Arc<Object>, StoreError> {
     let mut next = object.to_value()?;
     json_patch::merge(&mut next, &json!({"metadata": {field: Some(items).filter(|items| !items.is_empty())}}));
-    store.update(object, next, Part::Main).await
+    store.update(object, next).await
 }

@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::resources::kind::Kind::{BareMetalHost, Event, HostProgress, Namespace, Secret};
-use crate::store::{Key, Part};
+use crate::store::Key;
 
 const LIFETIME: Duration = Duration::from_hours(1);
 
@@ -30,7 +30,7 @@ impl Lab {
         let current = self.now(object).unwrap();
         let mut next = current.to_value().unwrap();
         json_patch::merge(&mut next["metadata"], &metadata);
-        self.store.update(&current, next, Part::Main).await.unwrap();
+        self.store.update(&current, next).await.unwrap();
     }
 
     async fn delete(&mut self, object: &Object) {

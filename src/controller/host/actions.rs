@@ -1,6 +1,5 @@
 //! Carries out the planner's actions, and notes what they show.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -20,6 +19,7 @@ use crate::store::{Key, Part, StoreError};
 
 /// A request that takes longer is shown on the host as a wait.
 const SLOW_ANSWER: Duration = Duration::from_secs(3);
+const BRIEF_FETCH: Duration = Duration::from_millis(500);
 
 impl HostTask {
     pub(super) async fn perform(&mut self, action: Action, inputs: &Inputs) -> Result<(), StoreError> {
@@ -28,7 +28,11 @@ impl HostTask {
             Action::Release(drive) => return self.shared.attachments.release(&inputs.host.metadata, *drive).await,
             Action::Attach(source) => self.attach(source, inputs).await?,
             Action::Fetch(source) => {
-                self.download = Some(self.shared.media.fetch(media_source(source)));
+                let mut download = self.shared.media.fetch(media_source(source));
+                // A cached image is confirmed in a moment, which is not worth showing as a wait.
+                let ended = download.wait_for(|state| !matches!(state, FetchState::Running { .. }));
+                drop(tokio::time::timeout(BRIEF_FETCH, ended).await);
+                self.download = Some(download);
                 let state = FetchProgress::Running { done: 0, total: None };
                 self.seen.fetch = Some(Fetch { source: source.clone(), started: Timestamp::now(), state });
                 Outcome::Done
@@ -38,7 +42,7 @@ impl HostTask {
         };
         match (&action, &outcome) {
             (_, Outcome::Failed(Fault { kind: FaultKind::Access, .. })) => {
-                drop(self.shared.metrics.no_management_access.inc())
+                self.shared.metrics.no_management_access.inc();
             }
             (Action::Send(Command::Reset(reset)), Outcome::Done) => {
                 self.shared.metrics.count_power_command(&self.key, *reset)
@@ -107,9 +111,12 @@ impl HostTask {
         let outcome = {
             let limit = time_limit(action);
             let deadline = Timestamp::now() + limit;
-            let request = tokio::time::timeout(limit, Box::pin(request(&mut connection.1, action, inputs, &mut seen)));
             // A command is seen through, since only its answer says whether it took effect. A reading can be dropped.
             let is_command = matches!(action, Action::Send(_));
+            let request = async { Box::pin(request(&mut connection.1, action, inputs, &mut seen)).await };
+            let request = tokio::time::timeout(limit, async {
+                if is_command { request.await } else { shared.pacing.run(request).await }
+            });
             let announced = async {
                 tokio::time::sleep(SLOW_ANSWER).await;
                 if announces || is_command {
@@ -119,7 +126,7 @@ impl HostTask {
                 std::future::pending().await
             };
             tokio::select! {
-                answer = pin!(request) => match answer {
+                answer = request => match answer {
                     Ok(Ok(())) => Outcome::Done,
                     Ok(Err(fault)) => Outcome::Failed(fault),
                     Err(_) => {

@@ -18,7 +18,7 @@ impl HostTask {
         }
         self.shared.claims.release(&self.key);
         self.disconnect();
-        let mut next = inputs.host.value.clone();
+        let mut next = inputs.host.to_edit();
         next.metadata.remove_finalizer(HOST_FINALIZER);
         self.shared.store.save(&inputs.host, &next, Part::Main).await.map(drop)
     }
@@ -32,7 +32,7 @@ impl HostTask {
 
         let store = &self.shared.store;
         if let Some(record) = store.read::<HostProgress>(&self.key.namespace, &self.key.name).await? {
-            let mut next = record.value.clone();
+            let mut next = record.to_edit();
             next.metadata.remove_finalizer(PROGRESS_FINALIZER);
             let released = store.save(&record, &next, Part::Main).await?;
             if !released.metadata.is_deleting() {
@@ -40,7 +40,7 @@ impl HostTask {
             }
         }
         if let Some(image) = store.read::<DataImage>(&self.key.namespace, &self.key.name).await? {
-            let mut next = image.value.clone();
+            let mut next = image.to_edit();
             next.metadata.remove_finalizer(DATA_IMAGE_FINALIZER);
             store.save(&image, &next, Part::Main).await?;
         }
@@ -49,7 +49,7 @@ impl HostTask {
 
     pub(super) async fn release_hardware_data(&self) -> Result<(), StoreError> {
         if let Some(data) = self.shared.store.read::<HardwareData>(&self.key.namespace, &self.key.name).await? {
-            let mut next = data.value.clone();
+            let mut next = data.to_edit();
             next.metadata.remove_finalizer(HARDWARE_DATA_FINALIZER);
             self.shared.store.save(&data, &next, Part::Main).await?;
         }

@@ -28,6 +28,8 @@ struct HostTask {
     key: Key,
     /// The objects as this task last read or wrote them.
     known: Option<Edition>,
+    /// Held from one turn to the next, which then finds them already parsed.
+    recent: Option<Inputs>,
     seen: Seen,
     bmc: Option<(Access, Bmc)>,
     /// Holding it keeps the download going, and then keeps the image in the cache.
@@ -48,6 +50,7 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
         bell,
         key,
         known: None,
+        recent: None,
         seen: Seen::default(),
         bmc: None,
         download: None,
@@ -79,6 +82,7 @@ impl HostTask {
             self.clean_up_after_host().await?;
             return Ok(if self.bell.retire() { Next::End } else { Next::Continue });
         };
+        self.recent = None;
         if inputs.secret_needs_marking() {
             self.mark_secret(&inputs.host).await?;
             inputs.load_secret(&self.shared).await?;
@@ -129,8 +133,10 @@ impl HostTask {
                 }
                 self.seen.forget_readings();
                 self.shared.metrics.count_pass(&self.key);
+                return Ok(Next::Continue);
             }
         }
+        self.recent = Some(inputs);
         Ok(Next::Continue)
     }
 

@@ -82,7 +82,7 @@ impl HostTask {
     async fn save_host(&self, inputs: &mut Inputs, next: BareMetalHost) -> Result<(), StoreError> {
         let BareMetalHost { metadata, spec, status } = next;
         if status != inputs.host.status {
-            let next = BareMetalHost { status, ..inputs.host.value.clone() };
+            let next = BareMetalHost { status, ..inputs.host.to_edit() };
             let saved = self.shared.store.save(&inputs.host, &next, Part::Status).await?;
             self.shared.metrics.count_change(&self.key, &inputs.host.status, &saved.status);
             inputs.host = saved;
@@ -97,10 +97,10 @@ impl HostTask {
 
     async fn save_data_image(&self, inputs: &mut Inputs, next: DataImage) -> Result<(), StoreError> {
         let Some(stored) = &mut inputs.data_image else { return Ok(()) };
-        let with_status = DataImage { status: next.status, ..stored.value.clone() };
+        let with_status = DataImage { status: next.status, ..stored.to_edit() };
         *stored = self.shared.store.save(stored, &with_status, Part::Status).await?;
         let metadata = ObjectMeta { resource_version: stored.metadata.resource_version.clone(), ..next.metadata };
-        *stored = self.shared.store.save(stored, &DataImage { metadata, ..stored.value.clone() }, Part::Main).await?;
+        *stored = self.shared.store.save(stored, &DataImage { metadata, ..stored.to_edit() }, Part::Main).await?;
         Ok(())
     }
 }

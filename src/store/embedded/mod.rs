@@ -19,12 +19,14 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use parking_lot::RwLock;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::watch as latest;
 
 use self::disk::Disk;
 pub use self::disk::OpenError;
 use self::memory::Memory;
 pub use self::memory::{Change, Expired};
+use self::rules::Prepared;
 pub use self::rules::{Write, Written, generated_name};
 use self::writer::Writer;
 use super::{Key, Notice, Object, Part, Store, StoreError};
@@ -105,8 +107,12 @@ impl Store for EmbeddedStore {
         Ok(self.write(Write::Create { kind, object }).await?.object)
     }
 
-    async fn update(&self, current: &Object, next: Value, part: Part) -> Result<Arc<Object>, StoreError> {
-        Ok(self.write(Write::Update { current, next, part }).await?.object)
+    async fn update(&self, current: &Object, next: Value) -> Result<Arc<Object>, StoreError> {
+        Ok(self.write(Write::Update { current, next, part: Part::Main }).await?.object)
+    }
+
+    async fn update_status(&self, current: &Object, status: &RawValue) -> Result<Arc<Object>, StoreError> {
+        Ok(self.writer.submit(Prepared::with_status(current, status)?).await?.object)
     }
 
     async fn delete(&self, current: &Object) -> Result<(), StoreError> {

@@ -1,9 +1,11 @@
 //! What each write does to an object, by Kubernetes' rules.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use crate::resources::kind::Kind;
@@ -44,43 +46,70 @@ pub(super) enum Effect {
     Nothing,
 }
 
-/// A write worked out on the caller's thread, which only lacks its version.
+/// A write worked out on the caller's thread, so that the one writer only has to fill in its version.
 pub(super) struct Prepared {
     pub key: Key,
     pub effect: Effect,
     expected_version: Option<String>,
-    object: Value,
+    metadata: ObjectMeta,
+    json: String,
+    /// Stands in `json` where the version goes. It is random, so no user's text can hold it.
+    placeholder: String,
 }
 
 impl Write<'_> {
     pub(super) fn prepare(self) -> Result<Prepared, StoreError> {
-        let (current, before, object) = match self {
-            Self::Create { kind, object } => return created(kind, object),
-            Self::Update { current, next, part } => {
-                let before = current.to_value()?;
-                let object = updated(current, &before, next, part)?;
-                (current, before, object)
-            }
-            Self::Delete { current } => {
-                let before = current.to_value()?;
-                let object = marked_deleted(current, before.clone());
-                (current, before, object)
-            }
+        let (current, (object, changed)) = match self {
+            Self::Create { kind, object } => return Prepared::new(kind, created(kind, object)?, Effect::Put, None),
+            Self::Update { current, next, part } => (current, updated(current, next, part)?),
+            Self::Delete { current } => (current, (marked_deleted(current)?, !current.metadata.is_deleting())),
         };
-        let metadata = ObjectMeta::deserialize(&object["metadata"])?;
-        let (effect, object) = if !metadata.is_deleting() || is_held(current.kind, &object) {
-            (if object == before { Effect::Nothing } else { Effect::Put }, object)
+        let is_deleting = !object["metadata"]["deletionTimestamp"].is_null();
+        let (effect, object) = if !is_deleting || is_held(current.kind, &object) {
+            (if changed { Effect::Put } else { Effect::Nothing }, object)
         } else if current.metadata.is_deleting() {
             (Effect::Remove, object)
         } else {
-            (Effect::Remove, before)
+            (Effect::Remove, current.to_value()?)
         };
-        let expected_version = Some(current.metadata.resource_version.clone());
-        Ok(Prepared { key: current.key(), effect, expected_version, object })
+        Prepared::new(current.kind, object, effect, Some(current.metadata.resource_version.clone()))
     }
 }
 
 impl Prepared {
+    fn new(
+        kind: Kind,
+        mut object: Value,
+        effect: Effect,
+        expected_version: Option<String>,
+    ) -> Result<Self, StoreError> {
+        let metadata = ObjectMeta::deserialize(&object["metadata"])?;
+        let placeholder = new_placeholder();
+        object["metadata"]["resourceVersion"] = placeholder.as_str().into();
+        let key = Key::new(kind, &metadata.namespace, &metadata.name);
+        Ok(Self { key, effect, expected_version, metadata, json: serde_json::to_string(&object)?, placeholder })
+    }
+
+    pub fn with_status(current: &Object, status: &RawValue) -> Result<Self, StoreError> {
+        type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+        let placeholder = new_placeholder();
+        let version = to_raw_value(&placeholder)?;
+        let mut object: Fields = serde_json::from_slice(current.json())?;
+        let mut metadata: Fields = serde_json::from_str(object.get("metadata").map_or("{}", |text| text.get()))?;
+        metadata.insert("resourceVersion", &version);
+        let metadata = to_raw_value(&metadata)?;
+        object.insert("metadata", &metadata);
+        let is_unchanged = object.insert("status", status).is_some_and(|earlier| earlier.get() == status.get());
+        Ok(Self {
+            key: current.key(),
+            effect: if is_unchanged { Effect::Nothing } else { Effect::Put },
+            expected_version: Some(current.metadata.resource_version.clone()),
+            metadata: current.metadata.clone(),
+            json: serde_json::to_string(&object)?,
+            placeholder,
+        })
+    }
+
     pub fn check(&self, latest: Option<&Object>) -> Result<(), StoreError> {
         match (&self.expected_version, latest) {
             (None, None) => Ok(()),
@@ -91,16 +120,29 @@ impl Prepared {
         }
     }
 
-    pub fn written(mut self, revision: Option<u64>) -> Result<Written, StoreError> {
-        if let Some(revision) = revision {
-            self.object["metadata"]["resourceVersion"] = revision.to_string().into();
-        }
-        let object = Arc::new(Object::from_value(self.key.kind, &self.object)?);
-        Ok(Written { object, removed: self.effect == Effect::Remove })
+    /// Without a revision the object keeps the version that it had, if any.
+    pub fn written(self, revision: Option<u64>) -> Result<Written, StoreError> {
+        let Self { key, effect, expected_version, metadata, json, placeholder } = self;
+        let object = match revision.map(|revision| revision.to_string()).or(expected_version) {
+            Some(resource_version) => {
+                let json = json.replacen(&placeholder, &resource_version, 1).into_bytes();
+                Object::new(key.kind, ObjectMeta { resource_version, ..metadata }, json)
+            }
+            None => {
+                let mut object = serde_json::from_str(&json)?;
+                metadata_of(&mut object)?.remove("resourceVersion");
+                Object::from_value(key.kind, &object)?
+            }
+        };
+        Ok(Written { object: Arc::new(object), removed: effect == Effect::Remove })
     }
 }
 
-fn created(kind: Kind, mut object: Value) -> Result<Prepared, StoreError> {
+fn new_placeholder() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+fn created(kind: Kind, mut object: Value) -> Result<Value, StoreError> {
     let metadata = metadata_of(&mut object)?;
     metadata.retain(|name, _| !SERVER_FIELDS.contains(&name.as_str()));
     let ObjectMeta { mut name, generate_name, namespace, .. } = ObjectMeta::deserialize(&*metadata)?;
@@ -119,7 +161,7 @@ fn created(kind: Kind, mut object: Value) -> Result<Prepared, StoreError> {
             copy_field(&mut object, &Value::Null, "status");
         }
     }
-    Ok(Prepared { key: Key { kind, namespace, name }, effect: Effect::Put, expected_version: None, object })
+    Ok(object)
 }
 
 /// As Kubernetes does: at most 63 characters, and no vowels, so that the suffix spells nothing.
@@ -129,27 +171,33 @@ pub fn generated_name(prefix: &str) -> String {
     prefix.chars().take(58).chain(suffix).collect()
 }
 
-fn updated(current: &Object, before: &Value, mut next: Value, part: Part) -> Result<Value, StoreError> {
+/// Also returns whether anything changed.
+fn updated(current: &Object, mut next: Value, part: Part) -> Result<(Value, bool), StoreError> {
     metadata_of(&mut next)?;
+    let mut before = current.to_value()?;
     if part == Part::Status {
-        let mut object = before.clone();
-        copy_field(&mut object, &next, "status");
-        copy_field(&mut object["metadata"], &next["metadata"], "managedFields");
-        return Ok(object);
+        swap_field(&mut before["metadata"], &mut next["metadata"], "managedFields");
+        swap_field(&mut before, &mut next, "status");
+        let changed = before["status"] != next["status"]
+            || before["metadata"]["managedFields"] != next["metadata"]["managedFields"];
+        return Ok((before, changed));
     }
     for name in SERVER_FIELDS.into_iter().chain(["name", "namespace"]) {
         copy_field(&mut next["metadata"], &before["metadata"], name);
     }
     if current.kind.info().has_status {
-        copy_field(&mut next, before, "status");
+        copy_field(&mut next, &before, "status");
     }
-    if !content_of(&next).eq(content_of(before)) {
+    if !content_of(&next).eq(content_of(&before)) {
         advance_generation(current, &mut next);
+        return Ok((next, true));
     }
-    Ok(next)
+    let changed = next["metadata"] != before["metadata"];
+    Ok((next, changed))
 }
 
-fn marked_deleted(current: &Object, mut object: Value) -> Value {
+fn marked_deleted(current: &Object) -> Result<Value, StoreError> {
+    let mut object = current.to_value()?;
     if !current.metadata.is_deleting() {
         object["metadata"]["deletionTimestamp"] = now();
         if current.kind == Kind::Namespace {
@@ -159,7 +207,7 @@ fn marked_deleted(current: &Object, mut object: Value) -> Value {
         }
         advance_generation(current, &mut object);
     }
-    object
+    Ok(object)
 }
 
 fn is_held(kind: Kind, object: &Value) -> bool {
@@ -188,6 +236,14 @@ fn copy_field(to: &mut Value, from: &Value, name: &str) {
             Some(value) => fields.insert(name.to_owned(), value.clone()),
             None => fields.remove(name),
         };
+    }
+}
+
+fn swap_field(a: &mut Value, b: &mut Value, name: &str) {
+    if let Some((a, b)) = a.as_object_mut().zip(b.as_object_mut()) {
+        let (from_a, from_b) = (a.remove_entry(name), b.remove_entry(name));
+        a.extend(from_b);
+        b.extend(from_a);
     }
 }
 

@@ -65,7 +65,7 @@ async fn of_concurrent_writes_to_one_version_only_one_wins() {
     let store = open(&folder).unwrap();
     let first = store.create(Kind::BareMetalHost, host("a")).await.unwrap();
     let edit = |n: u32| edited(&first, |host| host["spec"]["description"] = n.to_string().into());
-    let results = join_all((0..20).map(|n| store.update(&first, edit(n), Part::Main))).await;
+    let results = join_all((0..20).map(|n| store.update(&first, edit(n)))).await;
     let conflicts = results.iter().filter(|result| matches!(result, Err(StoreError::Conflict(_)))).count();
     assert_eq!(conflicts, 19);
 }
@@ -79,15 +79,16 @@ async fn status_and_spec_are_written_apart_and_only_the_spec_counts_as_a_generat
         host["status"]["poweredOn"] = on.into();
     };
     let first = store.create(Kind::BareMetalHost, host("a")).await.unwrap();
-    let second = store.update(&first, edited(&first, |host| edit(host, true)), Part::Main).await.unwrap();
+    let second = store.update(&first, edited(&first, |host| edit(host, true))).await.unwrap();
     assert_eq!((second.metadata.generation, second.to_value().unwrap().get("status")), (Some(2), None));
 
-    let third = store.update(&second, edited(&second, |host| edit(host, false)), Part::Status).await.unwrap();
+    let third =
+        store.update_status(&second, &RawValue::from_string(r#"{"poweredOn":false}"#.into()).unwrap()).await.unwrap();
     let value = third.to_value().unwrap();
     assert_eq!((&value["spec"]["online"], &value["status"]["poweredOn"]), (&json!(true), &json!(false)));
     assert_eq!(third.metadata.generation, Some(2));
 
-    let same = store.update(&third, value, Part::Main).await.unwrap();
+    let same = store.update(&third, value).await.unwrap();
     assert_eq!(same.metadata.resource_version, third.metadata.resource_version);
 }
 
@@ -102,10 +103,7 @@ async fn a_finalizer_holds_a_deleted_object_until_it_is_removed() {
 
     let marked = store.object(&created.key()).unwrap();
     assert!(marked.metadata.is_deleting());
-    store
-        .update(&marked, edited(&marked, |host| host["metadata"]["finalizers"] = json!([])), Part::Main)
-        .await
-        .unwrap();
+    store.update(&marked, edited(&marked, |host| host["metadata"]["finalizers"] = json!([]))).await.unwrap();
     assert!(store.object(&created.key()).is_none());
 }
 
