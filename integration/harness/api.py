@@ -63,10 +63,15 @@ class Api:
         self._connection.close()
 
     def request(
-        self, method: str, path: str, body: object = None, content_type: str = "application/json"
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = "application/json",
+        accept: str = "application/json",
     ) -> Response:
         """Send `body` as it is if it is bytes, and else as JSON."""
-        headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
+        headers = {"Authorization": f"Bearer {self._token}", "Accept": accept}
         payload = None
         if body is not None:
             headers["Content-Type"] = content_type

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use http::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
@@ -9,6 +10,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 
 use super::access::Caller;
+use super::body::discard_rest;
 use super::error::{ApiError, ApiResult, json_response};
 use super::request::Action;
 use super::{Server, discovery, openapi, read, write};
@@ -16,7 +18,9 @@ use super::{Server, discovery, openapi, read, write};
 const OPENAPI_V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
 pub async fn answer(State(server): State<Arc<Server>>, request: Request) -> Response {
-    let mut response = route(&server, request).await.into_response();
+    let (head, mut body) = request.into_parts();
+    let mut response = route(&server, &head, &mut body).await.into_response();
+    discard_rest(&head.headers, body).await;
     if response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(server.access.challenge()));
     }
@@ -24,20 +28,19 @@ pub async fn answer(State(server): State<Arc<Server>>, request: Request) -> Resp
     response
 }
 
-async fn route(server: &Arc<Server>, request: Request) -> ApiResult<Response> {
-    let (head, body) = request.into_parts();
+async fn route(server: &Arc<Server>, head: &Parts, body: &mut Body) -> ApiResult<Response> {
     if matches!(head.uri.path(), "/healthz" | "/readyz") {
         return Ok(health(server));
     }
-    let caller = server.access.authenticate(&head).await?;
+    let caller = server.access.authenticate(head).await?;
     // Ignoring the header would let `kubectl --as viewer` act with the caller's own rights.
     if head.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
         return Err(ApiError::new(StatusCode::FORBIDDEN, "Forbidden", "metald does not support impersonation"));
     }
     match Action::parse(&head.method, &head.uri)? {
-        None => document(server, &caller, &head),
+        None => document(server, &caller, head),
         Some(action) if action.verb.is_read() => read::answer(server, caller, &action, &head.headers),
-        Some(action) => write::answer(server.clone(), caller, action, head, body).await,
+        Some(action) => write::answer(server.clone(), caller, action, &head.headers, body).await,
     }
 }
 

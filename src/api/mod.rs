@@ -39,6 +39,9 @@ use crate::store::{Store, StoreError};
 /// Holds the daemon's own Secrets. Only admins see it.
 pub const SYSTEM_NAMESPACE: &str = "metald-system";
 const PERMANENT_NAMESPACES: [&str; 2] = ["default", SYSTEM_NAMESPACE];
+/// A client that asks for this name gets a certificate from our CA, even where the operator has given their own.
+/// So our kubeconfigs keep working, whoever issues that one and whatever names it has.
+const OWN_TLS_NAME: &str = "metald.invalid";
 
 pub struct ApiSettings {
     pub data_dir: PathBuf,
@@ -101,7 +104,9 @@ impl Api {
         let access = Access::new(&settings, &admin_token, store.clone())?;
         let address = reachable(address);
         let identity = match &settings.certificate {
-            Some((certificate, key)) => pki::identity_from_files(certificate, key)?,
+            Some((certificate, key)) => {
+                pki.identity_beside(OWN_TLS_NAME, pki::identity_from_files(certificate, key)?)?
+            }
             None => pki.identity(&[local_names(address), settings.extra_names].concat())?,
         };
         let tls = pki::server_config(identity, access.certificate_request())?;
@@ -109,10 +114,8 @@ impl Api {
             create_namespace(&store, name).await?;
         }
 
-        let cluster = match &settings.certificate {
-            Some((certificate, _)) => kubeconfig::Cluster::with_own_certificate(address, certificate)?,
-            None => kubeconfig::Cluster::new(&format!("https://{address}"), Some(pki.ca_pem().as_bytes())),
-        };
+        let tls_name = settings.certificate.is_some().then_some(OWN_TLS_NAME);
+        let cluster = kubeconfig::Cluster::new(&format!("https://{address}"), tls_name, Some(pki.ca_pem().as_bytes()));
         let path = settings.data_dir.join("admin.kubeconfig");
         write_private(&path, cluster.kubeconfig("admin", &admin_token, "default").as_bytes())
             .map_err(|error| ApiSetupError::unusable(path, error))?;

@@ -59,6 +59,7 @@ impl Action {
             ("PATCH", false) => Verb::Patch,
             ("DELETE", false) if part == Part::Main => Verb::Delete,
             ("DELETE", true) if !key.namespace.is_empty() => Verb::DeleteCollection,
+            _ if key.kind.is_custom() && !is_scoped => return Ok(None),
             _ => return Err(ApiError::method_not_allowed()),
         };
         Ok(Some(Self { verb, key, part, query }))

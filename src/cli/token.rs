@@ -98,7 +98,8 @@ impl Create {
             Output::Token => format!("{value}\n"),
             Output::Kubeconfig => {
                 let namespace = namespaces.first().map_or("default", String::as_str);
-                Cluster::new(client.server(), client.ca_pem()).kubeconfig(&name, &value, namespace)
+                Cluster::new(client.server(), client.tls_server_name(), client.ca_pem())
+                    .kubeconfig(&name, &value, namespace)
             }
         })
     }

@@ -83,6 +83,11 @@ impl Pki {
         Ok(Arc::new(Renewing::new(self, names, Timestamp::now())?))
     }
 
+    /// Shows a certificate of ours to clients that ask for `name`, and `other` to all the rest.
+    pub fn identity_beside(&self, name: &'static str, other: Identity) -> Result<Identity, PkiError> {
+        Ok(Arc::new(ByName { name, own: self.identity(&[name.to_owned()])?, other }))
+    }
+
     fn issue(&self, names: &[String], now: Timestamp) -> Result<Arc<CertifiedKey>, PkiError> {
         if let Some(name) = names.iter().find(|name| ServerName::try_from(name.trim_start_matches("*.")).is_err()) {
             return Err(PkiError::Name(name.clone()));
@@ -154,6 +159,19 @@ fn ca_parameters() -> CertificateParams {
 impl ResolvesServerCert for Reloading<CertifiedKey> {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.current())
+    }
+}
+
+#[derive(Debug)]
+struct ByName {
+    name: &'static str,
+    own: Identity,
+    other: Identity,
+}
+
+impl ResolvesServerCert for ByName {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if hello.server_name() == Some(self.name) { &self.own } else { &self.other }.resolve(hello)
     }
 }
 

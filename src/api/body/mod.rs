@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, ORIGIN};
+use http::header::{CONTENT_TYPE, EXPECT, ORIGIN};
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::Value;
@@ -19,6 +19,7 @@ pub const MAX_BODY_BYTES: usize = 3 << 20;
 pub const MAX_DEPTH: usize = 64;
 pub const MAX_VALUES: usize = 100_000;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 
 const JSON: &str = "application/json";
 const YAML: &str = "application/yaml";
@@ -43,7 +44,7 @@ impl From<Value> for Document {
 }
 
 impl Payload {
-    pub async fn read(headers: &HeaderMap, body: Body) -> ApiResult<Self> {
+    pub async fn read(headers: &HeaderMap, body: &mut Body) -> ApiResult<Self> {
         let too_large =
             || ApiError::too_large(format!("the request's body is larger than {} MiB", MAX_BODY_BYTES >> 20));
         if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
@@ -101,6 +102,15 @@ impl Payload {
         value
             .map(Document::from)
             .map_err(|error| ApiError::bad_request(format!("the body is not usable YAML: {error}")))
+    }
+}
+
+/// Closing on a client that is still sending would reset the connection, and it would never see why it was refused.
+pub async fn discard_rest(headers: &HeaderMap, mut body: Body) {
+    // Such a client sends nothing until the body is read.
+    if !headers.contains_key(EXPECT) && !body.is_end_stream() {
+        let discarding = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _given_up = tokio::time::timeout(DISCARD_TIMEOUT, discarding).await;
     }
 }
 

@@ -36,9 +36,9 @@ impl EventQueue {
         }
         if let Some(event) = after
             && let Some(place) = place(event)
+            && self.events.insert(place, (written, event.clone())).is_none()
         {
             self.bytes += event.json().len();
-            self.events.insert(place, (written, event.clone()));
         }
     }
 

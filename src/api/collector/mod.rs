@@ -10,7 +10,7 @@ mod owners;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,8 +34,8 @@ const CONCURRENT_WRITES: usize = 128;
 pub struct Collector {
     store: EmbeddedStore,
     gate: NamespaceGate,
-    /// How far each kind's history has been read.
-    read_up_to: BTreeMap<Kind, u64>,
+    /// Every change up to this revision has been noted.
+    read_up_to: Option<u64>,
     owners: Owners,
     events: EventQueue,
     /// Those in which something changed since the last pass.
@@ -62,11 +62,13 @@ impl Collector {
 
     /// A write that loses a race is not repeated here: the change that beat it brings the object up again.
     async fn pass(&mut self, now: Timestamp) {
-        if !self.catch_up(now) {
+        let revision = *self.store.revisions().borrow();
+        if !self.catch_up(revision, now) {
             self.start_over(now);
         }
+        self.read_up_to = Some(revision);
         let due = self.owners.take_due();
-        run_all(due.iter().map(|key| self.owners.attend(&self.store, key))).await;
+        run_all(due.iter().map(|key| self.owners.attend(&self.store, key, revision))).await;
         for name in std::mem::take(&mut self.touched_namespaces) {
             run_all([namespaces::attend(&self.store, &self.gate, &name)]).await;
         }
@@ -74,12 +76,11 @@ impl Collector {
     }
 
     /// False if some history was missed.
-    fn catch_up(&mut self, now: Timestamp) -> bool {
+    fn catch_up(&mut self, revision: u64, now: Timestamp) -> bool {
         for kind in Kind::ALL.iter().copied() {
-            let changes = self.read_up_to.get(&kind).map(|revision| self.store.changes_after(kind, *revision));
-            let Some(Ok((changes, revision))) = changes else { return false };
-            self.read_up_to.insert(kind, revision);
-            for change in changes {
+            let changes = self.read_up_to.map(|from| self.store.changes_after(kind, from));
+            let Some(Ok((changes, _))) = changes else { return false };
+            for change in changes.into_iter().take_while(|change| change.revision <= revision) {
                 let after = Some(&change.object).filter(|_| !change.removed);
                 self.owners.note(change.before.as_deref(), after.map(Arc::as_ref));
                 self.events.note(change.before.as_deref(), after, now);
@@ -89,13 +90,12 @@ impl Collector {
         true
     }
 
+    /// The snapshots may be a little ahead, so some changes are noted twice, which does no harm.
     fn start_over(&mut self, now: Timestamp) {
         self.owners = Owners::default();
         self.events.clear();
         for kind in Kind::ALL.iter().copied() {
-            let (objects, revision) = self.store.snapshot(kind, None);
-            self.read_up_to.insert(kind, revision);
-            for object in &objects {
+            for object in &self.store.snapshot(kind, None).0 {
                 self.owners.note(None, Some(object));
                 self.events.note_existing(object, now);
                 self.touch_namespace_of(object);

@@ -71,7 +71,8 @@ impl Owners {
         std::mem::take(&mut self.due)
     }
 
-    pub async fn attend(&self, store: &EmbeddedStore, key: &Key) -> Result<(), StoreError> {
+    /// The index must know every change up to `indexed`.
+    pub async fn attend(&self, store: &EmbeddedStore, key: &Key, indexed: u64) -> Result<(), StoreError> {
         let Some(object) = store.object(key) else { return Ok(()) };
         let metadata = &object.metadata;
         let standings: Vec<_> = metadata.owner_references.iter().map(|it| owner_standing(store, &object, it)).collect();
@@ -93,7 +94,11 @@ impl Owners {
             Standing::Orphaning => ORPHAN_FINALIZER,
             _ => return Ok(()),
         };
-        if self.dependents_of(store, &object).any(|dependent| self.holds_back(store, &dependent, &object)) {
+        // An owner that is newer than the index may have dependents that it lacks. It comes up again next time.
+        let is_indexed = metadata.resource_version.parse().is_ok_and(|version: u64| version <= indexed);
+        if !is_indexed
+            || self.dependents_of(store, &object).any(|dependent| self.holds_back(store, &dependent, &object))
+        {
             return Ok(());
         }
         let kept = metadata.finalizers.iter().filter(|name| *name != finalizer).collect();

@@ -111,6 +111,17 @@ async fn orphans_stay_and_forget_their_owner() {
 }
 
 #[tokio::test]
+async fn an_orphaning_owner_waits_for_the_index_to_know_its_dependents() {
+    let lab = Lab::new();
+    let indexed = *lab.store.revisions().borrow();
+    let owner = lab.add(Secret, "owner", json!({"finalizers": ["orphan"]})).await;
+    lab.add(BareMetalHost, "a", owned_by(&[&owner])).await;
+    lab.store.delete(&owner).await.unwrap();
+    lab.collector.owners.attend(&lab.store, &owner.key(), indexed).await.unwrap();
+    assert!(lab.now(&owner).is_some());
+}
+
+#[tokio::test]
 async fn a_foreground_deletion_waits_for_the_whole_chain() {
     let mut lab = Lab::new();
     let top = lab.add(Secret, "top", json!({"finalizers": ["foregroundDeletion"]})).await;

@@ -114,12 +114,14 @@ impl Withdrawal<'_> {
 
 fn refuse_conflicts(manager: &Manager, ledger: &Ledger, live: &Value, difference: &Difference) -> ApiResult<()> {
     // An entry may still name a field that the daemon has since removed, such as a reboot annotation.
-    let mut contested = nodes(manager, live);
-    contested.retain(|path, _| difference.changed.contains(path));
+    let present = nodes(manager, live);
+    let is_write_only = |path: &Path| path[0] == "f:stringData";
+    let mut contested = difference.changed.clone();
+    contested.retain(|path| present.contains_key(path) || is_write_only(path));
     // kubectl may take over what its own client-side apply set, unless someone changed it since.
     let last_applied = last_applied(manager, live).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     for (path, applied) in nodes(manager, &last_applied) {
-        if contested.get(&path).is_some_and(|node| node.leaf == applied.leaf) {
+        if present.get(&path).is_some_and(|node| node.leaf == applied.leaf) {
             contested.remove(&path);
         }
     }
@@ -130,11 +132,7 @@ fn refuse_conflicts(manager: &Manager, ledger: &Ledger, live: &Value, difference
             Operation::Apply => format!("conflict with {:?}", entry.manager),
             Operation::Update => format!("conflict with {:?} using {}", entry.manager, entry.api_version),
         };
-        entry
-            .fields
-            .iter()
-            .filter(|path| contested.contains_key(*path))
-            .map(move |path| (owner.clone(), describe(path)))
+        entry.fields.iter().filter(|path| contested.contains(*path)).map(move |path| (owner.clone(), describe(path)))
     });
     let conflicts: Vec<_> = conflicts.take(MAX_LISTED_CONFLICTS).collect();
     if conflicts.is_empty() {

@@ -50,7 +50,7 @@ fn collect<'a>(
     };
     let node = match value {
         Value::Object(fields) if shape.is_granular() => {
-            for (name, child) in fields {
+            for (name, child) in fields.iter().filter(|(name, _)| shape.field(name).is_known()) {
                 visit(format!("f:{name}"), shape.field(name), child, shape.declares(name));
             }
             Node { leaf: None, is_claimed: fields.is_empty() || !is_declared }

@@ -10,20 +10,25 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::apply::apply;
 use self::fields::Difference;
 pub use self::managers::Manager;
 use self::managers::{Ledger, Operation};
 pub use self::shape::Shape;
+use crate::resources::kind::Kind;
 
 /// Gives the fields in which `next` differs from `live` to the manager. For a new object `live` is null.
 pub fn record_update(manager: &Manager, live: &Value, next: &mut Value) {
     let sent = Ledger::sent_in(next).filter(|_| !manager.writes_status());
     let mut ledger = sent.unwrap_or_else(|| Ledger::of(live));
-    // As in Kubernetes, an object without managers gets none until it is first applied.
-    if live.is_null() || !ledger.is_empty() {
+    if live.is_null() {
+        // In Kubernetes even a blank Event has a source.
+        let blank = if manager.kind == Kind::Event { json!({"source": {}}) } else { Value::Null };
+        note_update(&mut ledger, manager, &blank, next);
+    } else if !ledger.is_empty() {
+        // As in Kubernetes, an object without managers gets none until it is first applied.
         note_update(&mut ledger, manager, live, next);
     }
     ledger.write_to(next);

@@ -29,6 +29,10 @@ impl Shape {
         Self { schema: &self.schema["items"], is_root: false }
     }
 
+    pub fn is_known(self) -> bool {
+        !self.schema.is_null()
+    }
+
     pub fn declares(self, name: &str) -> bool {
         self.schema["properties"].get(name).is_some()
     }

@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::resources::kind::Kind;
 use crate::store::Part;
 
 fn manager(name: &str) -> Manager {

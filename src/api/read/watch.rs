@@ -151,8 +151,10 @@ impl Watcher {
         Some(match (before, !change.removed && self.shows(&change.object)) {
             (None, true) => Event::Object("ADDED", change.object),
             (Some(_), true) => Event::Object("MODIFIED", change.object),
-            (Some(_), false) if change.removed => Event::Object("DELETED", change.object),
-            // It left the selection. Kubernetes shows its last matching state, at the new version.
+            (Some(before), false) if change.removed && !before.metadata.is_deleting() => {
+                Event::Object("DELETED", change.object)
+            }
+            // It left the selection or lost its last finalizer. Kubernetes shows its earlier state, at the new version.
             (Some(before), false) => {
                 let mut last = before.to_value().ok()?;
                 last["metadata"]["resourceVersion"] = change.revision.to_string().into();

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use http::header::WARNING;
-use http::request::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use self::options::WriteOptions;
@@ -41,14 +40,14 @@ pub async fn answer(
     server: Arc<Server>,
     caller: Caller,
     action: Action,
-    head: Parts,
-    body: Body,
+    headers: &HeaderMap,
+    body: &mut Body,
 ) -> ApiResult<Response> {
     let writing = Writing { server, caller, action };
     writing.caller.authorize(&writing.action).inspect_err(|_| writing.log(&writing.action.key, "forbidden"))?;
-    let payload = Payload::read(&head.headers, body).await?;
+    let (payload, headers) = (Payload::read(headers, body).await?, headers.clone());
     // In a task of its own, a write is finished and logged even if the client hangs up.
-    tokio::spawn(async move { writing.carry_out(&head.headers, payload).await }).await.map_err(ApiError::internal)?
+    tokio::spawn(async move { writing.carry_out(&headers, payload).await }).await.map_err(ApiError::internal)?
 }
 
 impl Writing {

@@ -19,6 +19,8 @@ const SERVICE_DATA_DIR: &str = "/var/lib/metald";
 /// What the current context says.
 pub struct Kubeconfig {
     pub server: Url,
+    /// The name to ask the server for and to expect in its certificate, if not the one in its URL.
+    pub tls_server_name: Option<String>,
     pub ca_pem: Option<Vec<u8>>,
     pub skip_verification: bool,
     /// The client's certificate and key.
@@ -77,6 +79,7 @@ impl Kubeconfig {
         let (certificate, key) = (pem(user, "client-certificate", folder)?, pem(user, "client-key", folder)?);
         ensure!(certificate.is_some() == key.is_some(), "a client certificate and its key must come together");
         Ok(Self {
+            tls_server_name: text_of(cluster, "tls-server-name"),
             ca_pem: pem(cluster, "certificate-authority", folder)?,
             skip_verification: cluster["insecure-skip-tls-verify"] == true,
             identity_pem: certificate.zip(key).map(|(certificate, key)| [certificate, key].join(&b'\n')),

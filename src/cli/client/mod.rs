@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Identity, Method, RequestBuilder, Response, StatusCode};
 use serde_json::{Value, json};
-use url::Url;
+use url::{Host, Url};
 
 use self::kubeconfig::Kubeconfig;
 pub use self::watch::{Change, Watch};
@@ -82,6 +82,7 @@ pub struct Client {
     http: reqwest::Client,
     kubeconfig: PathBuf,
     server: Url,
+    tls_server_name: Option<String>,
     ca_pem: Option<Vec<u8>>,
     namespace: String,
     dry_run: bool,
@@ -96,6 +97,7 @@ impl Client {
             http,
             kubeconfig: kubeconfig.to_owned(),
             server: config.server,
+            tls_server_name: config.tls_server_name,
             ca_pem: config.ca_pem,
             namespace,
             dry_run: false,
@@ -113,6 +115,10 @@ impl Client {
 
     pub fn server(&self) -> &str {
         self.server.as_str().trim_end_matches('/')
+    }
+
+    pub fn tls_server_name(&self) -> Option<&str> {
+        self.tls_server_name.as_deref()
     }
 
     pub fn ca_pem(&self) -> Option<&[u8]> {
@@ -190,7 +196,11 @@ impl Client {
         let info = kind.info();
         let group: &[&str] = if kind.is_custom() { &["apis", info.group] } else { &["api"] };
         let scope: &[&str] = if info.namespaced && !namespace.is_empty() { &["namespaces", namespace] } else { &[] };
-        below(self.server.clone(), &[group, &[info.version], scope, &[info.plural]].concat())
+        let mut server = self.server.clone();
+        if let Some(name) = &self.tls_server_name {
+            server.set_host(Some(name)).context("the kubeconfig's tls-server-name is not a DNS name")?;
+        }
+        below(server, &[group, &[info.version], scope, &[info.plural]].concat())
     }
 
     fn object_url(&self, key: &Key) -> Result<Url> {
@@ -249,6 +259,12 @@ fn http_client(config: &Kubeconfig) -> Result<reqwest::Client> {
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .tls_danger_accept_invalid_certs(config.skip_verification);
+    if let Some(name) = &config.tls_server_name {
+        // reqwest takes the name from the URL, so requests go to that name, and it resolves to the server.
+        ensure!(matches!(Host::parse(name), Ok(Host::Domain(_))), "its tls-server-name is not a DNS name");
+        let addresses = config.server.socket_addrs(|| None).context("its server's name does not resolve")?;
+        builder = builder.resolve_to_addrs(name, &addresses);
+    }
     if let Some(pem) = &config.ca_pem {
         let authorities = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
         builder = builder.tls_certs_only(authorities.context("its certificate authority is not PEM")?);
