@@ -91,7 +91,7 @@ def _bodies() -> Iterator[Request]:
         {"rootDeviceHints": {"minSizeGigabytes": 1.5}},
         {"rootDeviceHints": {"minSizeGigabytes": "1"}},
         {"raid": {"hardwareRAIDVolumes": None, "softwareRAIDVolumes": [{"level": 1}]}},
-        {"raid": {"hardwareRAIDVolumes": None}},
+        {"raid": {"hardwareRAIDVolumes": None, "softwareRAIDVolumes": [{"level": "1"}]}},
         {"raid": {"hardwareRAIDVolumes": [{"level": "1", "name": "é" * 64}]}},
         {"raid": {"hardwareRAIDVolumes": [{"level": "1", "name": "é" * 65}]}},
         {"networkInterfaces": [{"macAddress": "52-54-00-00-00-01"}]},
@@ -235,6 +235,9 @@ def _secrets() -> Iterator[Request]:
     ]
     for fields in cases:
         yield Request("POST", SECRETS + _DRY, manifest("Secret", "x", None, **fields))
+    plain = manifest("Secret", "plain", stringData={"k": "v"})
+    for manager in "aab":
+        yield Request("PATCH", f"{SECRETS}/plain?fieldManager={manager}", plain, APPLY)
     ordered = ["example.com/b", "example.com/a"]
     patches: list[Json] = [
         {"type": "other"},

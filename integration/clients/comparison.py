@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from clients import catalogue
-from clients.traffic import HOSTS, SECRETS, UID, VERSION, RandomRequests, Request
+from clients.traffic import APPLY, HOSTS, SECRETS, UID, VERSION, RandomRequests, Request
 from harness.api import Api, Json, Response
 from harness.checks import expect, expect_equal, passed
 
-_MAX_REPORTED = 30
+_MAX_REPORTED = 5
+# kube-apiserver's own fault: an apply that empties an object makes it null, which it then refuses.
+_EMPTIED_TO_NULL = "emptied to null"
 _AGE = re.compile(r"(\d+[smh])+")
 
 
@@ -40,6 +42,8 @@ class Side:
             return {"code": response.status, "body": self._neutral(response.json())}
         # Some of kube-apiserver's 404s are plain text.
         status: Json = response.json() if response.body.startswith(b"{") else {"reason": "NotFound"}
+        if request.content_type == APPLY and 'Invalid value: "null"' in status.get("message", ""):
+            return {"code": response.status, "reason": _EMPTIED_TO_NULL}
         causes = status.get("details", {}).get("causes", [])
         conflicts = [each for each in causes if each.get("reason") == "FieldManagerConflict"]
         fields = sorted(each["field"] for each in conflicts)
@@ -130,13 +134,18 @@ def _compare(ours: Side, theirs: Side, requests: list[Request], origin: str) -> 
     reports = []
     for number, request in enumerate(requests):
         wanted = theirs.answer(request)
+        if wanted.get("reason") == _EMPTIED_TO_NULL:
+            print(
+                f"note request {number} is left out: kube-apiserver refused a null of its own making"
+            )
+            continue
         codes[wanted["code"]] += 1
         if differences := _differences(ours.answer(request), wanted, "answer"):
             shown = replace(request, body=repr(request.body)[:700])
             reports.append("\n  ".join([f"request {number}: {shown}", *differences]))
     expect(not reports, "\n".join([*reports[:_MAX_REPORTED], f"{len(reports)} answers differ"]))
     spread = ", ".join(f"{count} x {code}" for code, count in sorted(codes.items()))
-    passed(f"{len(requests)} requests {origin} get the same answers: {spread}")
+    passed(f"{codes.total()} requests {origin} get the same answers: {spread}")
 
 
 def _differences(ours: Any, theirs: Any, path: str) -> list[str]:

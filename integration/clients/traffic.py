@@ -30,10 +30,14 @@ _SPEC_VALUES: dict[str, list[object]] = {
     "automatedCleaningMode": ["metadata", "disabled"],
     "bootMode": ["UEFI", "legacy"],
     "consumerRef": [{"name": "m1"}, {"kind": "Machine", "name": "m2"}],
-    "image": [{"url": f"http://127.0.0.1:1/{name}.iso", "format": "live-iso"} for name in "ab"],
+    # Valid for the webhook with or without a format, since only one side has its rules.
+    "image": [{"url": f"oci://127.0.0.1:1/{name}", "format": "raw"} for name in "ab"],
     "rootDeviceHints": [{"model": "x"}, {"minSizeGigabytes": 10, "rotational": False}],
     "taints": [[{"key": key, "effect": "NoSchedule"} for key in keys] for keys in ("", "k", "lk")],
-    "raid": [{"softwareRAIDVolumes": [{"level": "1"}]}, {"hardwareRAIDVolumes": []}],
+    "raid": [
+        {"softwareRAIDVolumes": [{"level": "1", "rootVolume": False}]},
+        {"hardwareRAIDVolumes": []},
+    ],
 }
 _BAD_SPEC_VALUES: list[Json] = [
     {"online": "yes"},
@@ -82,9 +86,10 @@ class RandomRequests:
 
     def _apply(self, collection: str, name: str) -> Request:
         options = self._options(force=self._random.choice(("true", "false")))
-        return Request(
-            "PATCH", f"{collection}/{name}{options}", self._valid(collection, name), APPLY
-        )
+        body = self._valid(collection, name)
+        # With several managers, whether kube-apiserver stores a repeat of it depends on the clock.
+        body.pop("stringData", None)
+        return Request("PATCH", f"{collection}/{name}{options}", body, APPLY)
 
     def _merge(self, collection: str, name: str) -> Request:
         patch = self._object(collection, name)

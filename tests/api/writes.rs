@@ -82,6 +82,22 @@ async fn an_apply_leaves_the_controllers_finalizer_in_place() {
 }
 
 #[tokio::test]
+async fn applying_the_same_plain_text_again_leaves_a_secrets_version() {
+    let daemon = Daemon::start().await;
+    let path = format!("{SECRETS}/a?fieldManager=test");
+    let apply = || {
+        let request = daemon.api.request(Method::PATCH, &path).header("content-type", APPLY_PATCH);
+        code_of(request.body("{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {k: v}}"))
+    };
+    assert_eq!(apply().await, 201);
+    let first = daemon.api.get(&path).await;
+    // Managers' times are in whole seconds.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert_eq!(apply().await, 200);
+    assert_eq!(daemon.api.get(&path).await, first);
+}
+
+#[tokio::test]
 async fn events_expire() {
     let daemon = Daemon::start_with(&["--event-lifetime", "1s"]).await;
     let events = "/api/v1/namespaces/default/events";

@@ -1,6 +1,6 @@
 //! Server-side apply: merge a manager's wishes in, and take out what it no longer wishes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -62,17 +62,20 @@ fn merge(shape: Shape, target: &mut Value, config: &Value) {
     }
 }
 
-/// The wanted items come in their own order, and the others keep their places among them.
+/// The wanted items come in their own order, and the others stay behind those that did not have to move.
 fn merged_items(shape: Shape, live: Vec<Value>, wanted: &[Value]) -> Vec<Value> {
     let places: HashMap<_, _> = wanted.iter().enumerate().map(|(place, item)| (shape.identify(item), place)).collect();
     let mut ranked: Vec<_> = wanted.iter().enumerate().map(|(place, item)| ((place, 1), item.clone())).collect();
+    let shared: BTreeSet<_> = live.iter().filter_map(|item| places.get(&shape.identify(item)).copied()).collect();
     let mut next_place = 0;
     for mut item in live {
         match places.get(&shape.identify(&item)) {
             Some(&place) => {
                 merge(shape.item(), &mut item, &wanted[place]);
                 ranked[place].1 = item;
-                next_place = next_place.max(place + 1);
+                if shared.range(next_place..).next() == Some(&place) {
+                    next_place = place + 1;
+                }
             }
             None => ranked.push(((next_place, 0), item)),
         }
@@ -89,11 +92,14 @@ struct Withdrawal<'a> {
 impl Withdrawal<'_> {
     fn prune(&self, shape: Shape, value: &mut Value, path: &mut Path) {
         let mut keeps = |step: String, shape: Shape, child: &mut Value| {
+            let is_item = !step.starts_with("f:");
             path.push(step);
             let was_claimed = reaches(self.claimed_before, path);
             // Labels, finalizers and the like also hold entries of the daemon's, which no manager owns.
             let is_shared = path.len() <= 2 && path[0] == "f:metadata" && !child.is_string();
-            let is_kept = !was_claimed || is_shared || reaches(&self.still_owned, path);
+            // Owning one field of a list's item does not keep the item.
+            let is_owned = if is_item { self.still_owned.contains(path) } else { reaches(&self.still_owned, path) };
+            let is_kept = !was_claimed || is_shared || is_owned;
             if was_claimed && is_kept {
                 self.prune(shape, child, path);
             }

@@ -34,6 +34,21 @@ pub fn record_update(manager: &Manager, live: &Value, next: &mut Value) {
     ledger.write_to(next);
 }
 
+/// Whether storing `next` would change nothing but the times of managers.
+///
+/// Applying `stringData` looks like a change every time, and a Secret's new version makes its hosts log in again.
+pub fn is_unchanged(live: &Value, next: &Value) -> bool {
+    let without_times = |object: &Value| {
+        let mut object = object.clone();
+        if let Some(Value::Array(entries)) = object.pointer_mut("/metadata/managedFields") {
+            entries.iter_mut().for_each(|entry| json_patch::merge(entry, &json!({"time": null})));
+            entries.sort_by_cached_key(Value::to_string);
+        }
+        object
+    };
+    without_times(live) == without_times(next)
+}
+
 fn note_update(ledger: &mut Ledger, manager: &Manager, live: &Value, next: &Value) {
     let difference = Difference::between(manager, live, next);
     let mut owned = ledger.fields_of(manager, Operation::Update);

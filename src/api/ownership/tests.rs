@@ -22,6 +22,27 @@ fn a_field_goes_when_its_last_manager_drops_it() {
 }
 
 #[test]
+fn a_list_item_goes_whole_even_if_another_manager_changed_a_field_of_it() {
+    let of_status = |name| Manager { part: Part::Status, ..manager(name) };
+    let with = |name: &str| json!({"status": {"conditions": [{"type": name, "status": "True"}]}});
+    let live = apply(&of_status("a"), &json!({"metadata": {}}), &with("Old"), false).unwrap();
+    let mut changed = live.clone();
+    changed["status"]["conditions"][0]["status"] = "False".into();
+    record_update(&of_status("b"), &live, &mut changed);
+    assert_eq!(apply(&of_status("a"), &changed, &with("New"), false).unwrap()["status"], with("New")["status"]);
+}
+
+#[test]
+fn applied_items_and_others_are_ordered_as_in_kubernetes() {
+    let with = |finalizers: &str| json!({"metadata": {"finalizers": finalizers.chars().collect::<Vec<_>>()}});
+    for (live, config, expected) in [("xyz", "zx", "yzx"), ("zyx", "zx", "zyx"), ("xy", "zx", "zxy"), ("y", "x", "yx")]
+    {
+        let merged = applied("a", &with(live), with(config));
+        assert_eq!(merged["metadata"]["finalizers"], with(expected)["metadata"]["finalizers"], "{live} {config}");
+    }
+}
+
+#[test]
 fn changing_anothers_field_needs_force() {
     let mut live = json!({"metadata": {}, "spec": {"online": true}});
     record_update(&manager("a"), &Value::Null, &mut live);

@@ -201,7 +201,7 @@ impl Saving<'_> {
         if ownership == Ownership::Pending {
             ownership::record_update(&self.options.manager, &live, &mut next);
         }
-        if next == live {
+        if ownership::is_unchanged(&live, &next) {
             return Ok(Ok(Written { object: current.clone(), removed: false }));
         }
         check_size(&next, current.json().len())?;
