@@ -46,12 +46,14 @@ def same_answers() -> Iterator[Request]:
 def meant_differences() -> list[tuple[Request, int, int]]:
     """With the status of kube-apiserver, then metald's. docs/api.md gives the reasons."""
     apply = f"{_HOST}?fieldManager=a&dryRun=All"
+    emptying = f"{HOSTS}/hinted?fieldManager=a&dryRun=All"
     return [
         (Request("POST", HOSTS + _DRY, paused_host("x", firmware={})), 201, 422),
         (Request("POST", HOSTS + _DRY, paused_host("x") | {"kind": "Other"}), 422, 400),
         (Request("POST", HOSTS, paused_host("x", {"resourceVersion": "5"})), 500, 400),
         (Request("PATCH", apply, paused_host("fixed", onlin=True), APPLY), 500, 400),
         (Request("PATCH", apply, paused_host("fixed", description=1), APPLY), 500, 422),
+        (Request("PATCH", emptying, paused_host("hinted"), APPLY), 422, 200),
         (Request("PATCH", _HOST, [{"op": "fly", "path": "/a"}], JSON_PATCH), 422, 400),
         (Request("PATCH", _SECRET, {"data": {"$patch": "fly"}}, STRATEGIC), 500, 400),
         (Request("POST", _HOST, paused_host("fixed")), 409, 405),
@@ -219,6 +221,10 @@ def _updates() -> Iterator[Request]:
     yield Request("PATCH", _HOST, {"spec": {"description": "untracked"}}, MERGE)
     yield Request("PATCH", apply, paused_host("fixed", description="mine"), APPLY)
     yield Request("PATCH", f"{apply}&force=true", paused_host("fixed", description="mine"), APPLY)
+    # Sets up one of the meant differences: the hints have one owner, and their only field another.
+    yield Request("POST", HOSTS, paused_host("hinted", rootDeviceHints={"model": "x"}))
+    hinted = paused_host("hinted", rootDeviceHints={"model": "y"})
+    yield Request("PATCH", f"{HOSTS}/hinted?fieldManager=a&force=true", hinted, APPLY)
 
 
 def _secrets() -> Iterator[Request]:

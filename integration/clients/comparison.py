@@ -135,9 +135,7 @@ def _compare(ours: Side, theirs: Side, requests: list[Request], origin: str) -> 
     for number, request in enumerate(requests):
         wanted = theirs.answer(request)
         if wanted.get("reason") == _EMPTIED_TO_NULL:
-            print(
-                f"note request {number} is left out: kube-apiserver refused a null of its own making"
-            )
+            print(f"note request {number} is left out: kube-apiserver refused its own null")
             continue
         codes[wanted["code"]] += 1
         if differences := _differences(ours.answer(request), wanted, "answer"):
