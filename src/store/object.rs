@@ -81,6 +81,11 @@ impl Object {
         Ok(serde_json::from_slice(&self.json)?)
     }
 
+    /// Even a dead weak reference keeps its value's memory, which adds up over a history of old versions.
+    pub(super) fn forget_parsed(&self) {
+        *self.parsed.lock() = Weak::<()>::new();
+    }
+
     pub fn parse<T: Resource>(&self) -> Result<Arc<T>, StoreError> {
         let mut parsed = self.parsed.lock();
         if let Some(value) = parsed.upgrade().and_then(|value| value.downcast().ok()) {

@@ -41,11 +41,11 @@ impl dyn Store {
         self.get(&Key::new(T::KIND, namespace, name)).await?.map(Stored::parse).transpose()
     }
 
-    pub async fn insert<T: Resource>(&self, value: &T) -> Result<Stored<T>, StoreError> {
+    pub async fn insert<T: Resource>(&self, value: &T) -> Result<Arc<Object>, StoreError> {
         let mut object = serde_json::to_value(value)?;
         object["apiVersion"] = T::KIND.api_version().into();
         object["kind"] = T::KIND.name().into();
-        Stored::parse(self.create(T::KIND, object).await?)
+        self.create(T::KIND, object).await
     }
 
     /// Writes the fields in which `next` differs from `current`, if there are any.

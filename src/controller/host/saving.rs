@@ -12,7 +12,7 @@ use crate::resources::hardware::{HARDWARE_DATA_FINALIZER, HardwareData, Hardware
 use crate::resources::host::BareMetalHost;
 use crate::resources::meta::{ObjectMeta, OwnerReference};
 use crate::resources::progress::{HostProgress, PROGRESS_FINALIZER, Progress};
-use crate::store::{Part, StoreError};
+use crate::store::{Part, StoreError, Stored};
 
 impl HostTask {
     /// Leaves in `inputs` what is now stored, even on failure.
@@ -60,7 +60,7 @@ impl HostTask {
         next.spec.hardware = Some(inventory);
         inputs.hardware_data = Some(match &inputs.hardware_data {
             Some(stored) => store.save(stored, &next, Part::Main).await?,
-            None => store.insert(&next).await?,
+            None => Stored::parse(store.insert(&next).await?)?,
         });
         Ok(())
     }
@@ -74,7 +74,7 @@ impl HostTask {
         next.spec = progress;
         inputs.record = Some(match &inputs.record {
             Some(stored) => self.shared.store.save(stored, &next, Part::Main).await?,
-            None => self.shared.store.insert(&next).await?,
+            None => Stored::parse(self.shared.store.insert(&next).await?)?,
         });
         Ok(())
     }

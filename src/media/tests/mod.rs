@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use self::origin::{File, Origin};
+use super::cache::CachedImage;
 use super::*;
 
 const SIZE: usize = 200_000;
