@@ -26,6 +26,8 @@ use tokio_util::sync::CancellationToken;
 const MAX_CONNECTIONS: usize = 32_768;
 /// Bounds a request's head, and what is buffered for a slow reader.
 const MAX_BUFFER_BYTES: usize = 256 << 10;
+/// One record. A fleet of slow readers would each hold four by default.
+const TLS_BUFFER_BYTES: usize = 16 << 10;
 /// For the TLS handshake, and again for the first request's head. A BMC's processor is slow.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 /// A BMC keeps its connection for as long as the ISO is attached, and some never reconnect.
@@ -134,7 +136,7 @@ async fn handshake(mut stream: TcpStream, tls: Arc<ServerConfig>) -> io::Result<
         stream.write_all(b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks HTTPS. Use an https:// URL.\n").await?;
         return Err(io::Error::other("plain HTTP on a TLS port"));
     }
-    TlsAcceptor::from(tls).accept(stream).await
+    TlsAcceptor::from(tls).accept_with(stream, |session| session.set_buffer_limit(Some(TLS_BUFFER_BYTES))).await
 }
 
 #[cfg(test)]
