@@ -3,6 +3,7 @@
 mod api;
 mod bmc;
 mod cli;
+mod cluster;
 mod controller;
 mod daemon;
 mod files;

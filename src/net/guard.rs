@@ -2,6 +2,7 @@
 //!
 //! Names are checked as they resolve, so that a name cannot change its address between check and use.
 
+use std::error::Error;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -57,6 +58,11 @@ impl NetworkGuard {
             .user_agent(concat!("metald/", env!("CARGO_PKG_VERSION")))
     }
 
+    /// The addresses of a name that may be connected to, with port 0.
+    pub async fn look_up(&self, name: &str) -> Result<Vec<SocketAddr>, Box<dyn Error + Send + Sync>> {
+        Ok(self.keep_allowed(tokio::net::lookup_host((name, 0)).await?.collect())?)
+    }
+
     fn keep_allowed(&self, found: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Forbidden> {
         let refusal = found.iter().find_map(|address| self.check(address.ip()).err());
         let allowed: Vec<_> = found.into_iter().filter(|address| self.check(address.ip()).is_ok()).collect();
@@ -67,10 +73,7 @@ impl NetworkGuard {
 impl Resolve for NetworkGuard {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = self.clone();
-        Box::pin(async move {
-            let found = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            Ok(Box::new(guard.keep_allowed(found)?.into_iter()) as Addrs)
-        })
+        Box::pin(async move { Ok(Box::new(guard.look_up(name.as_str()).await?.into_iter()) as Addrs) })
     }
 }
 

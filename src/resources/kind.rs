@@ -41,6 +41,11 @@ macro_rules! kinds {
             pub fn check_type(self, object: &Value) -> serde_json::Result<()> {
                 match self {$(Kind::$name => $name::deserialize(object).map(drop)),*}
             }
+
+            /// What is left of an object after a trip through this kind's Rust type.
+            pub fn known_part(self, object: &Value) -> serde_json::Result<Value> {
+                match self {$(Kind::$name => serde_json::to_value($name::deserialize(object)?)),*}
+            }
         }
 
         $(impl Resource for $name {

@@ -2,8 +2,10 @@
 //!
 //! Writes are atomic for one object only, so callers order them to be safe if cut short.
 
+pub mod cluster;
 pub mod embedded;
 mod object;
+mod told;
 mod typed;
 
 use std::sync::Arc;
@@ -63,6 +65,11 @@ pub enum Notice {
 pub trait Store: Send + Sync {
     /// Reflects every write that this process has had acknowledged.
     async fn get(&self, key: &Key) -> Result<Option<Arc<Object>>, StoreError>;
+
+    /// Reflects every write that anyone has had acknowledged, and so do later reads of this key.
+    async fn get_latest(&self, key: &Key) -> Result<Option<Arc<Object>>, StoreError> {
+        self.get(key).await
+    }
 
     async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Arc<Object>>, StoreError>;
 
