@@ -38,6 +38,7 @@ def same_answers() -> Iterator[Request]:
         _updates,
         _secrets,
         _other_kinds,
+        _inert_kinds,
         _deletions,
     ):
         yield from group()
@@ -280,6 +281,32 @@ def _other_kinds() -> Iterator[Request]:
     yield Request("GET", _EVENTS, accept=TABLE)
     for selector in ("involvedObject.name=e2,source=c", "reason!=R", "message=again"):
         yield Request("GET", f"{_EVENTS}?fieldSelector={selector}")
+
+
+def _inert_kinds() -> Iterator[Request]:
+    """In dry runs, since the daemon would annotate what is stored."""
+    switch = {"address": "a", "deviceType": "b", "macAddress": "52:54:00:00:00:01"}
+    values: list[object] = [1, "1", 1.0, 1.5, True, None, [], {}]
+    specs: dict[tuple[str, str], list[Json]] = {
+        ("HostFirmwareSettings", "hostfirmwaresettings"): [
+            {},
+            *({"settings": {"a": value}} for value in values),
+        ],
+        ("HostNetworkAttachment", "hostnetworkattachments"): [
+            {"nativeVLAN": 0},
+            *({"nativeVLAN": 1, "allowedVLANs": [each]} for each in ("2-4", "2-", "\u0663")),
+        ],
+        ("BareMetalSwitch", "baremetalswitches"): [switch, switch | {"driver": "other"}],
+        ("FirmwareSchema", "firmwareschemas"): [{"schema": {"a": {"read_only": True, "b": 1}}}],
+        ("HostClaim", "hostclaims"): [{}, {"poweredOn": True, "hostSelector": {}}],
+    }
+    for (kind, plural), cases in specs.items():
+        for spec in cases:
+            yield Request("POST", f"{_OTHERS}/{plural}{_DRY}", manifest(kind, "x", spec=spec))
+    settings = manifest("HostFirmwareSettings", "x", spec={"settings": {"a": 1, "b": "c"}})
+    yield Request(
+        "PATCH", f"{_OTHERS}/hostfirmwaresettings/x{_DRY}&fieldManager=a", settings, APPLY
+    )
 
 
 def _deletions() -> Iterator[Request]:

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::jsonpath::JsonPath;
 use super::output::{age, plain};
 use super::target::Found;
 use crate::resources::kind::Kind;
@@ -32,8 +31,7 @@ pub fn cells(found: &Found, wide: bool, now: Timestamp) -> Vec<(String, String)>
         kind => {
             let shown = kind.info().columns.iter().filter(|column| wide || !column.wide);
             let cells = shown.map(|column| {
-                let value = JsonPath::parse(column.json_path).ok().and_then(|path| path.select(object).pop());
-                let value = value.unwrap_or(&Value::Null);
+                let value = column.value_in(object);
                 (column.name, if column.r#type == "date" { age(value, now) } else { plain(value) })
             });
             cells.collect()

@@ -8,6 +8,7 @@ mod credentials;
 mod dispatch;
 mod events;
 mod host;
+pub mod inert;
 mod metrics;
 mod pacing;
 mod subscriptions;

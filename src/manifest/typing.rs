@@ -19,6 +19,9 @@ pub fn object(kind: Kind, root: &Node, blanks: &mut Vec<usize>) -> Value {
 fn value(node: &Node, schema: &Value, blanks: &mut Vec<usize>) -> Value {
     match &node.content {
         _ if node.is_null() => Value::Null,
+        Content::Plain(text) if schema["x-kubernetes-int-or-string"] == true => {
+            text.parse::<Number>().ok().filter(Number::is_i64).map_or_else(|| text.as_str().into(), Value::Number)
+        }
         Content::Plain(text) | Content::Text(text) => scalar(text, schema).unwrap_or_else(|| text.as_str().into()),
         Content::List(items) => items.iter().map(|item| value(item, &schema["items"], blanks)).collect(),
         Content::Map(entries) => {

@@ -21,6 +21,9 @@ pub const IMAGE_DELIVERY: &str = "metald.io/image-delivery";
 /// On a HardwareData: the UID of the host whose BMC it was read from.
 pub const OUT_OF_BAND: &str = "metald.io/read-from-bmc-of";
 
+/// On an object of a kind that metald does not act on: its own UID, once an Event has said so.
+pub const REPORTED_INERT: &str = "metald.io/reported-inert";
+
 /// How an image reaches the BMC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Delivery {

@@ -11,6 +11,10 @@ use super::companions::{BmcEventSubscription, DataImage};
 use super::core::{Event, Namespace, Secret};
 use super::hardware::HardwareData;
 use super::host::BareMetalHost;
+use super::inert::{
+    BareMetalSwitch, FirmwareSchema, HostClaim, HostDeployPolicy, HostFirmwareComponents, HostFirmwareSettings,
+    HostNetworkAttachment, HostUpdatePolicy, PreprovisioningImage,
+};
 use super::progress::HostProgress;
 use super::schema::structural_schema;
 
@@ -54,7 +58,25 @@ macro_rules! kinds {
     };
 }
 
-kinds!(Namespace, Secret, Event, BareMetalHost, HardwareData, DataImage, BmcEventSubscription, HostProgress);
+kinds!(
+    Namespace,
+    Secret,
+    Event,
+    BareMetalHost,
+    HardwareData,
+    DataImage,
+    BmcEventSubscription,
+    HostProgress,
+    BareMetalSwitch,
+    FirmwareSchema,
+    HostClaim,
+    HostDeployPolicy,
+    HostFirmwareComponents,
+    HostFirmwareSettings,
+    HostNetworkAttachment,
+    HostUpdatePolicy,
+    PreprovisioningImage
+);
 
 pub struct KindInfo {
     pub name: &'static str,
@@ -79,6 +101,20 @@ pub struct Column {
     pub description: &'static str,
 }
 
+impl Column {
+    /// The paths in this file are field names, which may pass through the condition of one type.
+    pub fn value_in<'a>(&self, object: &'a Value) -> &'a Value {
+        let follow = |start: &'a Value, path: &str| path.split('.').skip(1).fold(start, |value, name| &value[name]);
+        let Some((list, rest)) = self.json_path.split_once("[?(@.type==") else {
+            return follow(object, self.json_path);
+        };
+        let (name, field) = rest.split_once(")]").unwrap_or_default();
+        let mut conditions = follow(object, list).as_array().into_iter().flatten();
+        let found = conditions.find(|condition| condition["type"] == name.trim_matches(['"', '\'']));
+        found.map_or(&Value::Null, |condition| follow(condition, field))
+    }
+}
+
 const fn column(name: &'static str, json_path: &'static str, description: &'static str) -> Column {
     Column { name, json_path, r#type: "string", wide: false, description }
 }
@@ -96,6 +132,24 @@ const HOST_COLUMNS: &[Column] = &[
 ];
 
 const SUBSCRIPTION_COLUMNS: &[Column] = &[column("Error", ".status.error", "What failed last"), AGE];
+
+const SWITCH_COLUMNS: &[Column] = &[
+    column("Driver", ".spec.driver", "The software that talks to the switch"),
+    column("Device Type", ".spec.deviceType", "The make of switch"),
+    column("Address", ".spec.address", "The switch's management address"),
+    column("Valid", r#".status.conditions[?(@.type=="Valid")].status"#, "Whether the settings are usable"),
+];
+
+const PORT_COLUMNS: &[Column] = &[
+    column("Mode", ".spec.mode", "Whether the port carries one VLAN or several"),
+    Column { r#type: "integer", ..column("Native VLAN", ".spec.nativeVLAN", "The VLAN of untagged traffic") },
+    AGE,
+];
+
+const RAMDISK_COLUMNS: &[Column] = &[
+    column("Ready", ".status.conditions[?(@.type=='Ready')].status", "Whether the image is built"),
+    column("Reason", ".status.conditions[?(@.type=='Ready')].reason", "Why, in a word"),
+];
 
 const CORE: KindInfo = KindInfo {
     name: "",
@@ -153,7 +207,60 @@ impl Kind {
                 has_status: false,
                 ..METAL3
             },
+            Self::BareMetalSwitch => &KindInfo {
+                name: "BareMetalSwitch",
+                plural: "baremetalswitches",
+                short_names: &["bms"],
+                columns: SWITCH_COLUMNS,
+                ..METAL3
+            },
+            Self::FirmwareSchema => {
+                &KindInfo { name: "FirmwareSchema", plural: "firmwareschemas", has_status: false, ..METAL3 }
+            }
+            Self::HostClaim => &KindInfo { name: "HostClaim", plural: "hostclaims", ..METAL3 },
+            Self::HostDeployPolicy => &KindInfo { name: "HostDeployPolicy", plural: "hostdeploypolicies", ..METAL3 },
+            Self::HostFirmwareComponents => {
+                &KindInfo { name: "HostFirmwareComponents", plural: "hostfirmwarecomponents", ..METAL3 }
+            }
+            Self::HostFirmwareSettings => &KindInfo {
+                name: "HostFirmwareSettings",
+                plural: "hostfirmwaresettings",
+                short_names: &["hfs"],
+                ..METAL3
+            },
+            Self::HostNetworkAttachment => &KindInfo {
+                name: "HostNetworkAttachment",
+                plural: "hostnetworkattachments",
+                columns: PORT_COLUMNS,
+                ..METAL3
+            },
+            Self::HostUpdatePolicy => {
+                &KindInfo { name: "HostUpdatePolicy", plural: "hostupdatepolicies", has_status: false, ..METAL3 }
+            }
+            Self::PreprovisioningImage => &KindInfo {
+                name: "PreprovisioningImage",
+                plural: "preprovisioningimages",
+                short_names: &["ppimg"],
+                columns: RAMDISK_COLUMNS,
+                ..METAL3
+            },
         }
+    }
+
+    /// Whether metald only stores objects of this kind, and does nothing that they ask for.
+    pub fn is_inert(self) -> bool {
+        matches!(
+            self,
+            Self::BareMetalSwitch
+                | Self::FirmwareSchema
+                | Self::HostClaim
+                | Self::HostDeployPolicy
+                | Self::HostFirmwareComponents
+                | Self::HostFirmwareSettings
+                | Self::HostNetworkAttachment
+                | Self::HostUpdatePolicy
+                | Self::PreprovisioningImage
+        )
     }
 
     pub fn name(self) -> &'static str {

@@ -50,6 +50,7 @@ async fn an_operator_runs_hosts_but_not_the_daemons_records() {
         (Method::PATCH, &format!("{NAMESPACES}/metald-system")),
         (Method::POST, PROGRESS),
         (Method::DELETE, PROGRESS),
+        (Method::POST, "/apis/metal3.io/v1alpha1/namespaces/default/hostdeploypolicies"),
         (Method::PATCH, &format!("{HOSTS}/a/status")),
     ] {
         assert_eq!(code_of(operator.request(method.clone(), path)).await, 403, "{method} {path}");

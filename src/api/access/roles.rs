@@ -22,7 +22,7 @@ pub enum Role {
     Viewer,
     /// Also reads Secrets, and changes hosts and what belongs to them
     Operator,
-    /// Also manages tokens, and writes status and HostProgress
+    /// Also manages tokens, and writes status, HostProgress and HostDeployPolicy
     Admin,
 }
 
@@ -111,6 +111,8 @@ fn role_needed(verb: Verb, kind: Kind, part: Part) -> Role {
         _ if verb.is_read() => Role::Viewer,
         // The controller takes both for facts about the machine.
         _ if kind == Kind::HostProgress || part == Part::Status => Role::Admin,
+        // It says who else may use the namespace's hosts.
+        Kind::HostDeployPolicy => Role::Admin,
         _ => Role::Operator,
     }
 }

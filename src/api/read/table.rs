@@ -51,13 +51,11 @@ pub(super) fn cells(kind: Kind, object: &Value, now: Timestamp) -> Value {
         Kind::Event => event_cells(object, now),
         _ if kind.info().columns.is_empty() => json!([name, age(created, now)]),
         _ => {
-            let own = kind.info().columns.iter().map(|column| {
-                match (column.r#type, column.json_path.split('.').skip(1).fold(object, |value, name| &value[name])) {
-                    (_, Value::Null) => Value::Null,
-                    ("date", time) => age(time, now).into(),
-                    ("string", other) if !other.is_string() => other.to_string().into(),
-                    (_, value) => value.clone(),
-                }
+            let own = kind.info().columns.iter().map(|column| match (column.r#type, column.value_in(object)) {
+                (_, Value::Null) => Value::Null,
+                ("date", time) => age(time, now).into(),
+                ("string", other) if !other.is_string() => other.to_string().into(),
+                (_, value) => value.clone(),
             });
             [name.clone()].into_iter().chain(own).collect()
         }
@@ -126,6 +124,14 @@ mod tests {
         for (seconds, expected) in cases {
             assert_eq!(rough_duration(seconds), expected);
         }
+    }
+
+    #[test]
+    fn a_cell_can_come_from_a_condition() {
+        let conditions =
+            json!([{"type": "Error", "status": "True"}, {"type": "Ready", "status": "False", "reason": "A"}]);
+        let image = json!({"metadata": {"name": "a"}, "status": {"conditions": conditions}});
+        assert_eq!(cells(Kind::PreprovisioningImage, &image, Timestamp::UNIX_EPOCH), json!(["a", "False", "A"]));
     }
 
     #[test]

@@ -15,6 +15,9 @@ use super::kind::Kind;
 use super::meta::SecretReference;
 use super::validation::{FieldFault, FieldPath, Reason};
 
+/// The kinds that have such rules.
+pub const KINDS: [Kind; 3] = [Kind::BareMetalHost, Kind::DataImage, Kind::BmcEventSubscription];
+
 /// Every rule that `object` breaks, as a new object or in place of `stored`. It should have passed validation.
 ///
 /// A fault that `stored` already has is left out while the value stays, so finalizers can always be removed.
@@ -24,11 +27,17 @@ pub fn admit(kind: Kind, object: &Value, stored: Option<&Value>) -> Vec<FieldFau
     if let Some(stored) = stored {
         if !faults.is_empty() {
             let known = own_faults(kind, stored);
-            faults.retain(|fault| !(known.contains(fault) && fault.is_about_unchanged_value(object, stored)));
+            faults.retain(|fault| !(known.contains(fault) && is_left_as_it_was(fault, object, stored)));
         }
         faults.extend(change_faults(kind, object, stored).unwrap_or_default());
     }
     faults
+}
+
+/// A fault of the whole object, or a field missing from the whole spec, is not renewed by a change elsewhere in it.
+fn is_left_as_it_was(fault: &FieldFault, object: &Value, stored: &Value) -> bool {
+    matches!((fault.reason, fault.path.0.len()), (Reason::WrongType, 0) | (Reason::Required, 2))
+        || fault.is_about_unchanged_value(object, stored)
 }
 
 fn own_faults(kind: Kind, object: &Value) -> Vec<FieldFault> {

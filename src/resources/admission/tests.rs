@@ -121,6 +121,17 @@ fn a_finalizer_comes_off_a_host_that_breaks_a_rule() {
 }
 
 #[test]
+fn a_stored_host_that_lacks_a_field_or_has_a_newer_value_can_be_edited() {
+    for flaw in [json!({"inspectionMode": "disabled"}), json!({"bootMode": "FromANewerRelease"})] {
+        let stored = host(spec(flaw));
+        assert_eq!(admit(Kind::BareMetalHost, &stored, None).len(), 1, "{stored}");
+        let mut next = stored.clone();
+        next["spec"]["architecture"] = "x86_64".into();
+        assert_eq!(admit(Kind::BareMetalHost, &next, Some(&stored)), []);
+    }
+}
+
+#[test]
 fn a_subscription_is_complete_and_never_changes() {
     let with = |destination: &str| spec(json!({"hostName": "a", "destination": destination}));
     let kind = Kind::BmcEventSubscription;

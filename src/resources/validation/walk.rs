@@ -45,6 +45,14 @@ impl Walk {
         if value.is_null() && schema["nullable"] == true {
             return;
         }
+        if schema["x-kubernetes-int-or-string"] == true {
+            normalize_whole_number(value);
+            if !value.is_string() && !value.is_i64() {
+                let detail = format!("must be an integer or a string{}", advice_for_text(value));
+                self.fault(Reason::WrongType, detail);
+            }
+            return;
+        }
         match (schema["type"].as_str().unwrap_or_default(), &mut *value) {
             ("object", Value::Object(fields)) => self.visit_fields(schema, fields),
             ("array", Value::Array(items)) => self.visit_items(schema, items),
@@ -165,11 +173,7 @@ impl Walk {
 
     fn check_number(&mut self, schema: &Value, value: &mut Value) {
         let number = value.as_f64().unwrap_or_default();
-        // Beyond this a float no longer stands for one integer.
-        let is_exact = number.fract() == 0.0 && number.abs() < 2f64.powi(53);
-        if value.is_f64() && is_exact {
-            *value = (number as i64).into();
-        }
+        normalize_whole_number(value);
         if schema["type"] == "integer" {
             let bits = if schema["format"] == "int32" { 32 } else { 64 };
             if !value.as_i64().is_some_and(|integer| bits == 64 || i32::try_from(integer).is_ok()) {
@@ -200,6 +204,14 @@ impl Walk {
     }
 }
 
+fn normalize_whole_number(value: &mut Value) {
+    // Beyond this a float no longer stands for one integer.
+    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+    if let Some(number) = value.as_f64().filter(|number| value.is_f64() && is_exact(number)) {
+        *value = (number as i64).into();
+    }
+}
+
 fn nearest_name<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Option<String> {
     let name = name.chars().take(MAX_COMPARED_NAME).collect::<String>().to_lowercase();
     let scored = known.map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate));
@@ -210,7 +222,8 @@ fn nearest_name<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Opti
 /// Patterns come only from our own schemas, so there are few.
 fn matches(pattern: &str, text: &str) -> bool {
     static COMPILED: LazyLock<Mutex<HashMap<String, Option<Arc<Regex>>>>> = LazyLock::new(Mutex::default);
-    let compile = || Regex::new(pattern).ok().map(Arc::new);
+    // Go's `\d` takes only ASCII digits.
+    let compile = || Regex::new(&pattern.replace(r"\d", "[0-9]")).ok().map(Arc::new);
     let regex = COMPILED.lock().entry(pattern.to_owned()).or_insert_with(compile).clone();
     regex.is_some_and(|regex| regex.is_match(text))
 }
