@@ -7,6 +7,7 @@ mod cluster;
 mod controller;
 mod daemon;
 mod files;
+mod install;
 mod lifecycle;
 mod manifest;
 mod media;
@@ -14,6 +15,7 @@ mod net;
 mod resources;
 mod simulator;
 mod store;
+mod webhook;
 
 use std::process::ExitCode;
 

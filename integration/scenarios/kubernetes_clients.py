@@ -32,6 +32,7 @@ def run(context: Context) -> None:
     kubernetes = Kubernetes(context, *crd_files)
     with daemon.connect() as ours, kubernetes.connect() as theirs:
         schemas.check_equality(ours, theirs)
+        schemas.check_printed_crds(kubernetes.kubectl, theirs)
         count = SHORT_RANDOM_REQUESTS if context.short else FULL_RANDOM_REQUESTS
         comparison.check_answers(ours, theirs, seed=context.seed, random_requests=count)
     daemon.stop()

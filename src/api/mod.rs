@@ -26,7 +26,9 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::access::Access;
+pub use self::body::{MAX_BODY_BYTES, decode_json};
 use self::collector::{Collector, NamespaceGate};
+pub use self::error::ApiError;
 use crate::files::write_private;
 use crate::net::listener;
 use crate::net::pki::{self, Pki, PkiError};

@@ -9,6 +9,7 @@ mod describe;
 mod get;
 mod import;
 mod jsonpath;
+mod manifests;
 mod output;
 mod progress;
 mod serve;
@@ -40,6 +41,7 @@ enum Command {
     Wait(wait::Wait),
     Import(import::Import),
     Token(token::Token),
+    Manifests(manifests::Manifests),
 }
 
 impl Cli {
@@ -54,6 +56,7 @@ impl Cli {
             Command::Wait(command) => command.run().await,
             Command::Import(command) => command.run().await,
             Command::Token(command) => command.run().await,
+            Command::Manifests(command) => command.run(),
         };
         match result {
             Err(error) if error.is::<output::ClosedPipe>() => Ok(()),

@@ -20,7 +20,7 @@ use self::data_dir::DataDir;
 pub use self::data_dir::default_data_dir;
 use self::ports::Ports;
 pub use self::settings::{LogLevel, Settings};
-pub use self::values::Period;
+pub use self::values::{MediaUrl, Period};
 use crate::api::{Api, ApiSettings, SYSTEM_NAMESPACE};
 use crate::bmc::Bmcs;
 use crate::controller::{Controller, ControllerSettings};

@@ -5,6 +5,7 @@ mod connecting;
 mod deleting;
 mod demo;
 mod importing;
+mod manifests;
 mod reading;
 mod shell;
 #[path = "../support/mod.rs"]

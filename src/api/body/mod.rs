@@ -105,6 +105,11 @@ impl Payload {
     }
 }
 
+/// Parses one object, within the limits on depth and values.
+pub fn decode_json(text: &str) -> ApiResult<Value> {
+    json::decode(text.as_bytes()).map(|document| document.value)
+}
+
 /// Closing on a client that is still sending would reset the connection, and it would never see why it was refused.
 pub async fn discard_rest(headers: &HeaderMap, mut body: Body) {
     // Such a client sends nothing until the body is read.
