@@ -194,7 +194,8 @@ impl Attachments {
             return Ok(None);
         };
         let damaged = || StoreError::Malformed(format!("{} is damaged; delete it", secret.object.key()));
-        let record = record_of(&secret).ok_or_else(damaged)?;
+        let mut record = record_of(&secret).ok_or_else(damaged)?;
+        record.attachment.is_lost = record.served.as_ref().is_some_and(|served| self.media.is_lost(&served.token));
         Ok(Some((secret, record)))
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
+use crate::resources::annotations::{DETACHED, HOLD, PAUSED};
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::host::BareMetalHost;
 use crate::resources::kind::Kind;
@@ -42,35 +43,44 @@ impl Claims {
                 let _ = claims.take(&key, &host, machine);
             }
         }
+        for host in store.list(Kind::BareMetalHost, None).await? {
+            if let Ok(parsed) = host.parse::<BareMetalHost>()
+                && !claims.is_owner(&host.key())
+            {
+                claims.release_or_reserve(&host.key(), &parsed);
+            }
+        }
         Ok(claims)
     }
 
     /// Fails with a message for the host if another one has the machine.
     pub fn take(&self, key: &Key, host: &BareMetalHost, machine: &Machine) -> Result<(), String> {
-        let endpoint = host.spec.bmc_address().parse::<BmcAddress>().ok();
-        let wanted = [
-            endpoint.map(|address| Claim::System { endpoint: address.to_string(), path: machine.path.clone() }),
+        let mut wanted = claims_in_spec(host, Some(&machine.path));
+        wanted.extend(
             machine.uuid.clone().map(|uuid| Claim::Identity { uuid, serial_number: machine.serial_number.clone() }),
-            host.spec.boot_mac_address.parse().ok().map(Claim::BootMac),
-        ];
-        let wanted: Vec<Claim> = wanted.into_iter().flatten().collect();
+        );
+        let whole_bmc = claims_in_spec(host, Some(""));
         let mut ledger = self.0.lock();
-        for claim in &wanted {
-            if let Some(Key { namespace, name, .. }) = ledger.owners.get(claim).filter(|owner| *owner != key) {
-                let what = match claim {
-                    Claim::System { .. } => "this system".to_owned(),
-                    Claim::Identity { uuid, .. } => format!("this machine (UUID {uuid}), at another address"),
-                    Claim::BootMac(mac) => format!("the machine with boot MAC address {mac}"),
-                };
-                return Err(format!(
-                    "host {namespace}/{name} already manages {what}; correct or delete this host, or detach that one"
-                ));
+        for claim in wanted.iter().chain(&whole_bmc) {
+            if let Some(owner) = ledger.owners.get(claim).filter(|owner| *owner != key) {
+                tracing::debug!(host = %key, %owner, "another host has this machine");
+                return Err(refusal(key, owner, claim));
             }
         }
-        ledger.release(key);
-        ledger.owners.extend(wanted.iter().map(|claim| (claim.clone(), key.clone())));
-        ledger.held.insert(key.clone(), wanted);
+        ledger.hold(key, wanted);
         Ok(())
+    }
+
+    /// For a host whose BMC has not been read. One that is paused or held keeps what its spec names, if that is free.
+    pub fn release_or_reserve(&self, key: &Key, host: &BareMetalHost) {
+        let has = |annotation| host.metadata.annotation(annotation).is_some();
+        let mut ledger = self.0.lock();
+        ledger.release(key);
+        if (has(PAUSED) || has(HOLD)) && !has(DETACHED) {
+            let mut free = claims_in_spec(host, None);
+            free.retain(|claim| !ledger.owners.contains_key(claim));
+            ledger.hold(key, free);
+        }
     }
 
     pub fn release(&self, key: &Key) {
@@ -82,7 +92,36 @@ impl Claims {
     }
 }
 
+/// Without a `path`, the address's own is used. An empty one stands for whichever system the BMC has.
+fn claims_in_spec(host: &BareMetalHost, path: Option<&str>) -> Vec<Claim> {
+    let system = host.spec.bmc_address().parse::<BmcAddress>().ok().map(|address| Claim::System {
+        path: path.or(address.system.as_deref()).unwrap_or_default().to_lowercase(),
+        endpoint: address.to_string(),
+    });
+    system.into_iter().chain(host.spec.boot_mac_address.parse().ok().map(Claim::BootMac)).collect()
+}
+
+fn refusal(host: &Key, owner: &Key, claim: &Claim) -> String {
+    let what = match claim {
+        Claim::System { .. } => "this system".to_owned(),
+        Claim::Identity { uuid, .. } => format!("this machine (UUID {uuid}), at another address"),
+        Claim::BootMac(mac) => format!("the machine with boot MAC address {mac}"),
+    };
+    // This host's readers may have no access to the other namespace.
+    let who = match owner.namespace == host.namespace {
+        true => format!("host {}/{}", owner.namespace, owner.name),
+        false => "a host in another namespace".to_owned(),
+    };
+    format!("{who} already manages {what}; correct or delete this host, or detach that one")
+}
+
 impl Ledger {
+    fn hold(&mut self, key: &Key, claims: Vec<Claim>) {
+        self.release(key);
+        self.owners.extend(claims.iter().map(|claim| (claim.clone(), key.clone())));
+        self.held.insert(key.clone(), claims);
+    }
+
     fn release(&mut self, key: &Key) {
         for claim in self.held.remove(key).into_iter().flatten() {
             self.owners.remove(&claim);

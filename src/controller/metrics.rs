@@ -17,7 +17,10 @@ const OPERATIONS: [&str; 4] = ["register", "inspect", "provision", "deprovision"
 const SECONDS: [f64; 10] = [1.0, 5.0, 30.0, 90.0, 180.0, 360.0, 720.0, 1440.0, 2880.0, 5760.0];
 
 /// Counts of things that cannot happen to a virtual-media host without Ironic. They exist, and stay at 0.
-const NEVER_RAISED: [(&str, &str); 3] = [
+const NEVER_RAISED: [(&str, &str); 6] = [
+    ("delayed__provisioning", "Provisionings that waited for capacity"),
+    ("delayed__deprovisioning", "Deprovisionings that waited for capacity"),
+    ("host_config_data_error", "Failures to read a config drive's data"),
     ("credentials_unhandled_error", "Secrets that could not be read for an unforeseen reason"),
     ("host_registration_required", "Hosts that the provisioner had forgotten"),
     ("provisioner_not_ready", "Passes that found the provisioner not ready"),

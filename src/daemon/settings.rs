@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::values::{ByteSize, MediaUrl, Period};
+use crate::resources::text::quoted;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -133,8 +134,15 @@ impl Settings {
         let file: Self = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let place = format!("{}:{}", path.display(), before.matches('\n').count() + 1);
-            SettingsFileError { place, cause: with_nearest_key(error.message()) }
+            let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
+            let key = key.map(|(key, _)| format!("{}: ", quoted(key))).unwrap_or_default();
+            SettingsFileError { place, cause: key + &explained(error.message()) }
         })?;
+        if file.allow_network.as_ref().is_some_and(Vec::is_empty) {
+            return Err(unreadable(
+                "allow-network is empty; list a network, or leave the key out to allow all".to_owned(),
+            ));
+        }
         let beside_file = |value: PathBuf| path.parent().unwrap_or(path).join(value);
         macro_rules! merged {
             ($($path:ident),*; $($other:ident),*) => {
@@ -150,11 +158,13 @@ impl Settings {
     }
 }
 
-/// serde lists every key that it expected, where one suggestion reads better.
-fn with_nearest_key(message: &str) -> String {
+/// serde names Rust's types, and lists every key that it expected where one suggestion reads better.
+fn explained(message: &str) -> String {
     let mut names = message.split('`').skip(1).step_by(2);
     let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
-        return crate::resources::text::quoted(message);
+        return quoted(message)
+            .replace("expected u32", "expected a whole number")
+            .replace("a sequence", r#"a list: ["..."]"#);
     };
     let nearest = names.min_by_key(|name| strsim::levenshtein(name, unknown)).unwrap_or_default();
     format!("there is no setting {unknown:?}; the nearest is {nearest:?}")
@@ -183,6 +193,14 @@ mod tests {
             ..Settings::default()
         };
         assert_eq!(settings, Ok(expected));
+    }
+
+    #[test]
+    fn a_list_of_networks_that_is_empty_or_no_list_is_refused() {
+        let refusal = |text| with_file(Settings::default(), text).1.unwrap_err();
+        assert!(refusal("allow-network = []").contains("allow-network is empty"));
+        let error = refusal("allow-network = '127.0.0.0/8'");
+        assert!(error.contains(":1: allow-network: ") && error.contains("expected a list"), "{error}");
     }
 
     #[test]

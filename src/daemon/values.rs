@@ -31,7 +31,13 @@ impl FromStr for ByteSize {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        parse_size::parse_size(text).ok().filter(|size| *size > 0).map(Self).ok_or("expected a size such as 50GiB")
+        // A bare number would be bytes, which nobody means.
+        let has_unit = text.trim().ends_with(char::is_alphabetic);
+        parse_size::parse_size(text)
+            .ok()
+            .filter(|size| *size > 0 && has_unit)
+            .map(Self)
+            .ok_or("expected a size such as 50GiB")
     }
 }
 
@@ -56,6 +62,11 @@ impl FromStr for MediaUrl {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sizes_need_a_unit() {
+        assert_eq!(("2GiB".parse(), "200".parse::<ByteSize>().is_err()), (Ok(ByteSize(2 << 30)), true));
+    }
 
     #[test]
     fn periods_take_days_and_need_a_unit() {

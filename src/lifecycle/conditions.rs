@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::facts::Attachment;
 use super::pass::Pass;
 use super::step::{Action, Reason, Step, Wait};
-use crate::resources::annotations::{self, Delivery, HOLD, PAUSED};
+use crate::resources::annotations::{self, Delivery, HOLD, PAUSED, STATUS};
 use crate::resources::host::{BareMetalHost, ErrorType, IMAGE_READ, OperationalStatus, State, WAITING};
 use crate::resources::machine::{Drive, Health};
 use crate::resources::meta::{Condition, Time, Truth};
@@ -14,6 +14,8 @@ use crate::resources::text::{byte_size, url_origin};
 
 const FIELDS_IGNORED: &str = "FieldsIgnored";
 const HEALTHY: &str = "Healthy";
+const NOT_SERVED: &str = "metald no longer has the ISO that is in the drive, so the machine cannot read it; unless it \
+                          boots once, a reboot through metald fetches and attaches the image again";
 /// Below the schema's limit, even if every character takes four bytes.
 const MAX_MESSAGE_CHARS: usize = 4096;
 
@@ -26,9 +28,10 @@ pub fn with_wait(host: &BareMetalHost, wait: &Wait, now: Timestamp) -> BareMetal
 pub fn with_image_reads(host: &BareMetalHost, attachment: &Attachment, now: Timestamp) -> BareMetalHost {
     // Without the condition, the machine has not been started from the ISO yet.
     let is_inserted = host.status.condition(IMAGE_READ).is_some();
-    edited(host, now, |host| {
+    edited(host, now, |next| {
         if is_inserted {
-            set_image_read(host, attachment, now);
+            set_image_read(next, attachment, now);
+            keep_generation(next, host, IMAGE_READ);
         }
     })
 }
@@ -60,13 +63,20 @@ impl Pass<'_> {
 
     pub(super) fn report(&mut self, step: &Step) {
         // A first status would shut out the one that a status annotation brings.
-        if self.state() == State::New && self.host.status.last_updated.is_none() {
+        let may_get_status = self.host.metadata.annotation(STATUS).is_some() || !matches!(step, Step::Wait(_));
+        if self.state() == State::New && self.host.status.last_updated.is_none() && may_get_status {
             return;
         }
         self.report_error();
         self.report_lifecycle();
         self.report_ignored_fields();
         self.report_image();
+        if self.state() == State::Provisioned && self.request_is_withdrawn() {
+            // They are about the image that still runs, so they must not end a wait for the new one.
+            for name in ["Provisioned", "Ready", IMAGE_READ] {
+                keep_generation(&mut self.host, self.facts.host, name);
+            }
+        }
         match step {
             Step::Wait(wait) => set_waiting(&mut self.host, wait, self.now),
             Step::Again | Step::Do(Action::Send(_) | Action::Attach(_) | Action::Forget) => {
@@ -133,6 +143,7 @@ impl Pass<'_> {
         let (spec, image) = (self.spec, self.spec.wanted_image());
         let unchecked = annotations::delivery(&self.host.metadata) == Ok(Delivery::DirectUnchecked);
         let fields = [
+            // Admission refuses it, but a cluster may hold older hosts.
             ("firmware", spec.firmware.is_some()),
             ("image.checksum", unchecked && image.is_some_and(|image| !image.checksum.is_empty())),
             ("image.ociAuthSecretName", image.is_some_and(|image| image.oci_auth_secret_name.is_some())),
@@ -172,6 +183,9 @@ impl Pass<'_> {
                 );
                 self.set_condition(IMAGE_READ, Truth::Unknown, "ForeignImage", &message);
             }
+            (None, _) if self.progress.boot_medium.is_some() && self.state() == State::Provisioned => {
+                self.set_condition(IMAGE_READ, false, "NotServed", NOT_SERVED);
+            }
             _ => remove(&mut self.host, IMAGE_READ),
         }
     }
@@ -191,6 +205,7 @@ fn set_image_read(host: &mut BareMetalHost, attachment: &Attachment, now: Timest
             "DirectDelivery",
             format!("the BMC reads the ISO from {origin}, where metald cannot see it"),
         ),
+        _ if attachment.is_lost => (Truth::False, "NotServed", NOT_SERVED.to_owned()),
         (_, Some(last)) => {
             let (amount, last) = (byte_size(attachment.bytes_read), Time::from(last));
             (Truth::True, "Read", format!("the BMC has read {amount} of the ISO, most recently at {last}"))
@@ -198,7 +213,8 @@ fn set_image_read(host: &mut BareMetalHost, attachment: &Attachment, now: Timest
         (_, None) => {
             let message = format!(
                 "the BMC has not read the ISO; it was given a URL on {origin}. If this lasts, check that the BMC's \
-                 network can reach that address and port (routes, firewall), or set --media-url to one that it can"
+                 network can reach that address and port (routes, firewall), or set --media-url to one that it can \
+                 and then remove spec.image and set it again"
             );
             (Truth::False, "NotRead", message)
         }
@@ -221,6 +237,14 @@ fn set(host: &mut BareMetalHost, name: &str, status: Truth, reason: &str, messag
     match conditions.iter_mut().find(|old| old.r#type == name) {
         Some(old) => *old = condition,
         None => conditions.push(condition),
+    }
+}
+
+/// Leaves a condition tied to the generation that it had.
+fn keep_generation(host: &mut BareMetalHost, before: &BareMetalHost, name: &str) {
+    let earlier = before.status.condition(name).and_then(|condition| condition.observed_generation);
+    if let Some(condition) = host.status.conditions.iter_mut().find(|condition| condition.r#type == name) {
+        condition.observed_generation = earlier.or(Some(0));
     }
 }
 

@@ -13,6 +13,14 @@ impl Pass<'_> {
         Some(self.source(Drive::Data, &Image { url: wanted.spec.url.clone(), ..Image::default() }))
     }
 
+    /// Finds what would stop [`Self::prepare_data_image`], without changing the machine.
+    pub(super) fn check_data_image(&mut self) -> Flow {
+        let attached = self.attachment(Drive::Data).map(|attached| &attached.source);
+        let Some(source) = self.wanted_data_source().filter(|wanted| Some(wanted) != attached) else { return Ok(()) };
+        self.require_drive(Drive::Data)?;
+        self.ensure_fetched(&source)
+    }
+
     pub(super) fn prepare_data_image(&mut self) -> Flow {
         let wanted = self.wanted_data_source();
         if self.attachment(Drive::Data).map(|attached| &attached.source) != wanted.as_ref() {

@@ -1,7 +1,7 @@
 //! Undoes a provisioning: power off, eject, and boot as before.
 
 use super::pass::{Flow, Pass};
-use super::step::Step;
+use super::step::{Action, Step};
 use crate::resources::annotations::REBOOT;
 use crate::resources::host::{BootMode, State};
 use crate::resources::machine::{BootOverride, Drive};
@@ -14,8 +14,17 @@ impl Pass<'_> {
     }
 
     pub(super) fn deprovision(&mut self) -> Flow<Step> {
+        let is_intact = self.progress.deployment.as_ref().is_some_and(|it| it.stage == Stage::Booting && !it.undoing);
+        if is_intact && !self.request_is_withdrawn() && !self.is_deleting() {
+            self.event("DeprovisioningCancelled", "The running image was asked for again before anything was changed");
+            return Ok(self.enter(State::Provisioned));
+        }
         if self.progress.deployment.as_ref().is_none_or(|deployment| deployment.stage > Stage::Untouched) {
-            self.restore_machine()?;
+            let restored = self.restore_machine();
+            if let Some(deployment) = &mut self.progress.deployment {
+                deployment.undoing |= matches!(restored, Ok(()) | Err(Step::Do(Action::Send(_))));
+            }
+            restored?;
             self.skip_cleaning();
         }
         self.ensure_released(Drive::Boot)?;

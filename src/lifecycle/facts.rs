@@ -94,6 +94,9 @@ pub struct Attachment {
     pub url: String,
     pub bytes_read: u64,
     pub last_read: Option<Timestamp>,
+    /// The image has gone from the cache, and its source no longer gives the same bytes.
+    #[serde(skip)]
+    pub is_lost: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -3,8 +3,12 @@
 use super::pass::{Flow, Pass, fingerprint};
 use super::step::{Action, Step};
 use crate::resources::annotations::{HARDWARE_DETAILS, INSPECT, OUT_OF_BAND};
+use crate::resources::fault::FaultKind;
 use crate::resources::hardware::HardwareDetails;
 use crate::resources::host::{CleaningMode, InspectionMode, State};
+use crate::resources::mac::Mac;
+use crate::resources::machine::Power;
+use crate::resources::progress::Activity;
 use crate::resources::text::quoted;
 
 const INSPECTED: &str = "Inspected";
@@ -49,6 +53,7 @@ impl<'a> Pass<'a> {
 
         self.system()?;
         let inventory = self.facts.seen.inventory.as_ref().ok_or_else(|| self.attempt(Action::Inspect))?;
+        self.compare_boot_mac(inventory)?;
         self.store_inventory(inventory);
         self.event("InspectionComplete", "Hardware inspection completed");
         if self.spec.inspection_mode == Some(InspectionMode::Fast) {
@@ -59,6 +64,24 @@ impl<'a> Pass<'a> {
             self.set_condition(INSPECTED, true, "OutOfBand", message);
         }
         Ok(self.enter(State::Preparing))
+    }
+
+    /// A boot MAC that the machine lacks hints at a wrong BMC address. BMCs also leave cards out, so only a machine
+    /// that is running, and has something to lose, is refused.
+    fn compare_boot_mac(&mut self, inventory: &HardwareDetails) -> Flow {
+        let Ok(wanted) = self.spec.boot_mac_address.parse::<Mac>() else { return Ok(()) };
+        let found: Vec<Mac> = inventory.nics.iter().filter_map(|nic| nic.mac.parse().ok()).collect();
+        let Some(first) = found.first().filter(|_| !found.contains(&wanted)) else { return Ok(()) };
+        let doubt = format!("the BMC lists no network card with the boot MAC address {wanted} (its first is {first})");
+        if self.system()?.power == Power::Off {
+            self.warn("BootMACNotFound", doubt);
+            return Ok(());
+        }
+        let message = format!(
+            "{doubt}, and its machine is running; check that spec.bmc.address is the right machine's. If it is, power \
+             the machine off or add annotation {INSPECT}=disabled"
+        );
+        Err(self.fail(Activity::Inspection, FaultKind::Refused, message))
     }
 
     pub(super) fn prepare(&mut self) -> Step {

@@ -26,12 +26,13 @@ impl Pass<'_> {
 
     fn restore_status(&mut self) -> Flow {
         let Some(annotation) = self.facts.host.metadata.annotation(STATUS) else { return Ok(()) };
-        if self.host.status.last_updated.is_none() {
+        if self.host.status.last_updated.is_none() && !annotation.is_empty() {
             match serde_json::from_str::<HostStatus>(annotation) {
                 Ok(status) => self.host.status = HostStatus { last_updated: Some(self.now.into()), ..status },
                 // Going on without it would treat a running machine as a new one.
                 Err(error) if !self.is_deleting() => {
                     let what = format!("annotation {STATUS} is not a host's status: {}", quoted(&error.to_string()));
+                    self.event("InvalidAnnotationValue", &what);
                     return Err(Step::Wait(Wait::for_edit(Reason::BadSpec, what, "it is corrected or removed")));
                 }
                 Err(_) => {}
@@ -49,6 +50,9 @@ impl Pass<'_> {
         let why_unsafe = match self.state() {
             State::Provisioned if self.request_is_withdrawn() => {
                 Some("its spec asks for another image than its status shows".into())
+            }
+            State::ExternallyProvisioned if !self.spec.externally_provisioned && !self.has_request() => {
+                Some("its spec would have it deprovisioned".to_owned())
             }
             State::Unknown => Some("its state is not one that metald knows".to_owned()),
             state => state.is_mid_operation().then(|| format!("it arrived in the middle of {state}")),
@@ -95,7 +99,7 @@ impl Pass<'_> {
         self.progress.shutdown_deadline = None;
         if self.detached {
             // Another host may take the machine, and this one may get another address.
-            self.progress.machine = None;
+            self.progress.former_machine = self.progress.machine.take().or(self.progress.former_machine.take());
             self.host.status.error_count = 0;
         }
         Err(Step::Wait(wait))

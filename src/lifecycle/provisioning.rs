@@ -1,15 +1,16 @@
 //! Boots a live ISO. Everything that can be checked is, before the machine is touched.
 
+use super::facts::Attachment;
 use super::pass::{Flow, Pass};
 use super::step::{Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::{BootMode, ErrorType, State};
-use crate::resources::machine::{BootOverride, Drive, FirmwareMode, Reset};
+use crate::resources::machine::{BootOverride, Drive, FirmwareMode, Power, Reset};
 use crate::resources::progress::{Activity, Boots, Command, Deployment, Stage};
 use crate::resources::text::{quoted, url_origin};
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     pub(super) fn has_request(&self) -> bool {
         self.spec.wanted_image().is_some() || self.spec.wanted_custom_deploy().is_some()
     }
@@ -70,7 +71,7 @@ impl Pass<'_> {
             return Ok(self.begin_deprovisioning());
         }
         // Even if the URL has changed: `provisioned` checks the new one before it stops a running machine.
-        if stage == Stage::Booting && !self.needs_power_on()? {
+        if stage == Stage::Booting && (self.has_booted_once()? || !self.needs_power_on()?) {
             return Ok(self.complete_provisioning());
         }
         if stage == Stage::Untouched {
@@ -80,19 +81,17 @@ impl Pass<'_> {
         } else if is_outdated || (failed && !self.is_backing_off()) {
             return Ok(self.begin_deprovisioning());
         }
-        self.refuse_unsupported_request()?;
-        let deployment = self.follow_spec();
-        let source = self.source(Drive::Boot, &deployment.image);
-        if stage == Stage::Untouched && self.attachment(Drive::Boot).is_some_and(|stale| stale.source != source) {
-            self.ensure_released(Drive::Boot)?;
-        }
-        let attachment = self.ensure_attached(&source)?;
-        self.require_drive(Drive::Boot)?;
+        let (deployment, attachment) = match self.ready_image(stage) {
+            Ok(ready) => ready,
+            // Such a wait can last hours, through which the power is still followed.
+            Err(Step::Wait(wait)) if wait.reason != Reason::DownloadingImage => {
+                self.system()?;
+                return Ok(Step::Wait(wait.checking_at(self.next_poll())));
+            }
+            Err(step) => return Ok(step),
+        };
         let mode = self.host.status.provisioning.boot_mode.unwrap_or_default();
-        if mode == BootMode::UefiSecureBoot && self.secure_boot()?.is_none() {
-            let message = "the BMC offers no secure boot setting; set spec.bootMode to UEFI";
-            return Ok(self.fail(Activity::SecureBoot, FaultKind::Refused, message));
-        }
+        self.check_abilities(mode)?;
 
         let must_reset = match stage {
             Stage::Booting => false,
@@ -108,6 +107,7 @@ impl Pass<'_> {
         if mode == BootMode::UefiSecureBoot {
             self.ensure_secure_boot(true)?;
         }
+        self.await_leave_to_start()?;
         let step = self.send(Command::Reset(if must_reset { Reset::ForceRestart } else { Reset::On }))?;
         if wanted == BootOverride::CdOnce && self.system()?.boot_override == BootOverride::CdAlways {
             let message = "The BMC turned the one-time boot into a lasting one: a restart from within the machine will \
@@ -115,7 +115,58 @@ impl Pass<'_> {
             self.warn("BootOnceIgnored", message);
         }
         self.advance(Stage::Booting);
+        self.progress.answered_reboots = self.reboot_keys().collect();
         Ok(step)
+    }
+
+    fn ready_image(&mut self, stage: Stage) -> Flow<(Deployment, &'a Attachment)> {
+        self.refuse_unsupported_request()?;
+        let deployment = self.follow_spec();
+        let source = self.source(Drive::Boot, &deployment.image);
+        let is_stale = |attachment: &Attachment| attachment.source != source && stage == Stage::Untouched;
+        if self.attachment(Drive::Boot).is_some_and(|attachment| attachment.is_lost || is_stale(attachment)) {
+            self.ensure_released(Drive::Boot)?;
+        }
+        Ok((deployment, self.ensure_attached(&source)?))
+    }
+
+    pub(super) fn check_abilities(&mut self, mode: BootMode) -> Flow {
+        self.require_drive(Drive::Boot)?;
+        if mode == BootMode::UefiSecureBoot && self.secure_boot()?.is_none() {
+            let message = "the BMC offers no secure boot setting; set spec.bootMode to UEFI";
+            return Err(self.fail(Activity::SecureBoot, FaultKind::Refused, message));
+        }
+        Ok(())
+    }
+
+    /// An installer may run and power the machine off between two readings. A used-up override is then the only
+    /// trace of its boot, and arming it again would install again.
+    fn has_booted_once(&mut self) -> Flow<bool> {
+        let is_once = self.progress.deployment.as_ref().is_some_and(|deployment| deployment.boots == Boots::Once);
+        let system = self.system()?;
+        if !is_once || system.boot_override != BootOverride::None || system.power != Power::Off {
+            return Ok(false);
+        }
+        if let Some(intent) = self.intent(Activity::Power) {
+            self.await_effect(intent, false)?;
+        }
+        Ok(true)
+    }
+
+    /// Booting a machine only to stop it again would break a fence, or cut an installer short.
+    pub(super) fn await_leave_to_start(&self) -> Flow {
+        let fence = self.reboot_keys().find(|key| key != REBOOT && !self.spec.disable_power_off);
+        let edit = match fence {
+            Some(key) => format!("annotation {key} is removed"),
+            None if !self.spec.online => "spec.online is true".to_owned(),
+            None => return Ok(()),
+        };
+        let wait = Wait::for_edit(Reason::KeptOff, "the machine is ready to start, and is kept off", edit);
+        Err(Step::Wait(wait.checking_at(self.next_poll())))
+    }
+
+    fn reboot_keys(&self) -> impl Iterator<Item = String> {
+        self.host.metadata.annotations.keys().filter(|key| annotations::is_reboot_key(key)).cloned()
     }
 
     /// Until the machine is touched, edits to the request simply replace it.

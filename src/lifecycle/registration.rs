@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::facts::{Credentials, Outcome};
 use super::pass::{Flow, Pass};
 use super::step::{Action, Reason, Step, Wait};
-use crate::resources::annotations::DETACHED;
+use crate::resources::annotations::ACCEPT_MACHINE;
 use crate::resources::bmc_address::{BmcAddress, Driver};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::{CredentialsStatus, ErrorType, RootDeviceHints, State};
@@ -132,11 +132,11 @@ impl<'a> Pass<'a> {
             // The address may still be edited.
             self.progress.machine = None;
         }
-        let known = self.progress.machine.as_ref();
-        let replaced = known.is_some_and(|machine| machine.contradicts(reading)).then(|| {
+        let replaced = self.progress.expects_another(reading, &self.host.metadata).then(|| {
             format!(
-                "the BMC's address now leads to another machine than the one this host was registered with; if the \
-                 machine was replaced, add annotation {DETACHED}, wait for it to take effect, and remove it"
+                "spec.bmc.address leads to another machine than the one this host was registered with; correct the \
+                 address, or if the machine was replaced, add annotation {ACCEPT_MACHINE}={}",
+                quoted(reading.name().unwrap_or_default())
             )
         });
         if let Some(message) = replaced.or_else(|| self.facts.seen.rival.clone()) {
@@ -145,7 +145,8 @@ impl<'a> Pass<'a> {
                 false => self.fail_until_resolved(Activity::Identity, message),
             });
         }
-        self.progress.machine = Some(Machine::learned(known, reading));
+        let known = self.progress.machine.take().or(self.progress.former_machine.take());
+        self.progress.machine = Some(Machine::learned(known.as_ref(), reading));
         self.recover(Activity::Identity);
 
         if self.host.status.provisioning.id.is_empty() {

@@ -189,6 +189,9 @@ impl Pass<'_> {
             (Activity::Identity, _) | (_, State::Registering) => self.registration_error_type(),
             (Activity::Access, _) if self.progress.machine.is_none() => self.registration_error_type(),
             (Activity::BootImage, _) | (_, State::Provisioning | State::Deprovisioning) => ErrorType::Provisioning,
+            (Activity::BootDrive | Activity::SecureBoot, State::Provisioned) if self.request_is_withdrawn() => {
+                ErrorType::Provisioning
+            }
             (_, State::Inspecting) => ErrorType::Inspection,
             _ => ErrorType::PowerManagement,
         }

@@ -1,14 +1,15 @@
 //! The states that a host rests in, where its power follows `online` and the reboot annotations.
 
+use super::facts::Attachment;
 use super::pass::{Flow, Pass};
 use super::step::{Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT, Reboot};
 use crate::resources::host::{ErrorType, State};
-use crate::resources::machine::{BootOverride, Drive, DriveReading, Reset};
+use crate::resources::machine::{BootOverride, Drive, DriveReading, Power, Reset};
 use crate::resources::progress::{Boots, Command, Deployment, Stage};
 use crate::resources::text::url_origin;
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     pub(super) fn stay_available(&mut self) -> Flow<Step> {
         self.progress.deployment = None;
         self.ensure_released(Drive::Boot)?;
@@ -66,7 +67,8 @@ impl Pass<'_> {
         match self.check_replacement() {
             Ok(()) => Ok(self.begin_deprovisioning()),
             Err(Step::Wait(wait)) => {
-                self.manage_power(wait.reason != Reason::DownloadingImage)?;
+                // Starting the machine would boot the old image, which only a reboot asks for.
+                self.manage_power(self.progress.rebooting && wait.reason != Reason::DownloadingImage)?;
                 Ok(Step::Wait(wait.checking_at(self.next_poll())))
             }
             Err(step) => Ok(step),
@@ -76,7 +78,8 @@ impl Pass<'_> {
     fn check_replacement(&mut self) -> Flow {
         self.refuse_unsupported_request()?;
         let source = self.source(Drive::Boot, &self.spec.image.clone().unwrap_or_default());
-        self.ensure_fetched(&source)
+        self.ensure_fetched(&source)?;
+        self.check_abilities(self.spec.boot_mode.unwrap_or_default())
     }
 
     fn manage_power(&mut self, may_power_on: bool) -> Flow {
@@ -84,6 +87,13 @@ impl Pass<'_> {
         let hard = requests.iter().any(|(_, reboot)| reboot.hard);
         let keys: Vec<String> = requests.into_iter().map(|(key, _)| key).collect();
         self.progress.answered_reboots.retain(|key| keys.contains(key));
+        let is_on = self.system()?.power == Power::On;
+        self.progress.rebooting = self.spec.online && (!keys.is_empty() || (self.progress.rebooting && !is_on));
+        // A plain reboot is in no hurry, and must not stop a machine that could not start again.
+        if is_on && self.spec.online && keys == [REBOOT] && self.state().is_provisioned() {
+            self.ensure_boot_image()?;
+            self.check_data_image()?;
+        }
         if self.spec.disable_power_off {
             self.reset_for(&keys, hard)?;
         } else if !keys.is_empty() || !self.spec.online {
@@ -95,6 +105,7 @@ impl Pass<'_> {
                 self.prepare_live_iso()?;
                 self.prepare_data_image()?;
             }
+            self.await_leave_to_start()?;
             // A machine that has just started needs no reset.
             self.progress.answered_reboots = keys;
             return Err(self.send(Command::Reset(Reset::On))?);
@@ -149,25 +160,36 @@ impl Pass<'_> {
 
     /// BMCs lose media and overrides when they restart, so both are checked before each boot.
     fn prepare_live_iso(&mut self) -> Flow {
+        if let Some(attachment) = self.ensure_boot_image()? {
+            self.ensure_inserted(attachment)?;
+            self.ensure_boot(BootOverride::CdAlways, None)?;
+        } else if self.boots() == Some(Boots::Once) && self.system()?.boot_override == BootOverride::CdAlways {
+            self.ensure_boot(BootOverride::None, None)?;
+        }
+        Ok(())
+    }
+
+    /// Our copy of the ISO, if the next boot needs one. It changes nothing on the machine.
+    fn ensure_boot_image(&mut self) -> Flow<Option<&'a Attachment>> {
         self.examine_adopted_drive()?;
-        let Some(deployment) = self.live_iso_deployment() else { return Ok(()) };
-        let boots = match annotations::boot_once(&self.host.metadata) {
+        let Some(deployment) = self.live_iso_deployment().filter(|_| self.boots() == Some(Boots::Always)) else {
+            return Ok(None);
+        };
+        let source = self.source(Drive::Boot, &deployment.image);
+        if self.attachment(Drive::Boot).is_some_and(|attachment| attachment.is_lost) {
+            self.ensure_fetched(&source)?;
+            self.ensure_released(Drive::Boot)?;
+        }
+        self.ensure_attached(&source).map(Some)
+    }
+
+    fn boots(&self) -> Option<Boots> {
+        let recorded = self.live_iso_deployment()?.boots;
+        Some(match annotations::boot_once(&self.host.metadata) {
             Ok(Some(true)) => Boots::Once,
             Ok(Some(false)) => Boots::Always,
-            _ => deployment.boots,
-        };
-        match boots {
-            Boots::Always => {
-                let source = self.source(Drive::Boot, &deployment.image);
-                let attachment = self.ensure_attached(&source)?;
-                self.ensure_inserted(attachment)?;
-                self.ensure_boot(BootOverride::CdAlways, None)
-            }
-            Boots::Once if self.system()?.boot_override == BootOverride::CdAlways => {
-                self.ensure_boot(BootOverride::None, None)
-            }
-            Boots::Once | Boots::AsFound | Boots::Unexamined => Ok(()),
-        }
+            _ => recorded,
+        })
     }
 
     /// Booting an installer a second time can wipe a machine, so an adopted one is taken to boot its ISO each time

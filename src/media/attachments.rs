@@ -1,6 +1,7 @@
 //! The images that are being served, by token.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ pub struct Attachment {
     pin: Pin,
     image: OnceLock<CachedImage>,
     reads: watch::Sender<Reads>,
+    could_not_restore: AtomicBool,
     pub detached: CancellationToken,
 }
 
@@ -57,6 +59,7 @@ impl Attachments {
             pin: self.cache.pin(digest),
             image: OnceLock::new(),
             reads: watch::Sender::new(reads),
+            could_not_restore: AtomicBool::new(false),
             detached: CancellationToken::new(),
         });
         if let Some(replaced) = by_token.insert(token.to_owned(), attachment.clone()) {
@@ -86,6 +89,10 @@ impl Attachment {
         self.image.get().cloned()
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.could_not_restore.load(Ordering::Relaxed) && self.image.get().is_none()
+    }
+
     pub fn watch_reads(&self) -> watch::Receiver<Reads> {
         self.reads.subscribe()
     }
@@ -111,10 +118,12 @@ impl Attachment {
                 Ok(FetchState::Failed(fault)) => Some(fault),
                 _ => None,
             };
+            self.could_not_restore.store(true, Ordering::Relaxed);
             let has_other_bytes = fault.as_ref().is_some_and(super::checksum::is_mismatch);
             if let Some(fault) = fault.filter(|fault| reported.as_ref() != Some(fault)) {
                 let (digest, origin) = (self.pin.digest(), url_origin(&source.url));
-                tracing::warn!(digest, origin, %fault, "an attached image is not in the cache and cannot be fetched");
+                let cause = if has_other_bytes { "the source now holds other bytes" } else { &fault.message };
+                tracing::warn!(digest, origin, cause, "an attached image is not in the cache and cannot be fetched");
                 reported = Some(fault);
             }
             tokio::time::sleep(if has_other_bytes { RETRY_AFTER_OTHER_BYTES } else { pause }).await;

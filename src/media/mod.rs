@@ -136,6 +136,11 @@ impl Media {
         self.attachments.get(token).map(|attachment| attachment.watch_reads())
     }
 
+    /// Whether an attached image is missing from the cache, and fetching it again has failed.
+    pub fn is_lost(&self, token: &str) -> bool {
+        self.attachments.get(token).is_some_and(|attachment| attachment.is_lost())
+    }
+
     pub fn router(&self) -> axum::Router {
         server::router(self.attachments.clone(), self.address.path_prefix())
     }

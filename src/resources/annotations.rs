@@ -15,6 +15,8 @@ pub const HARDWARE_DETAILS: &str = "inspect.metal3.io/hardwaredetails";
 pub const HOLD: &str = "metald.io/hold";
 /// `true` or `false`: whether the ISO boots only once. Overrides the daemon's setting.
 pub const BOOT_ONCE: &str = "metald.io/boot-once";
+/// The UUID, or else the serial number, of a machine that has taken the place of the host's earlier one.
+pub const ACCEPT_MACHINE: &str = "metald.io/accept-machine";
 /// See [`Delivery`].
 pub const IMAGE_DELIVERY: &str = "metald.io/image-delivery";
 

@@ -68,6 +68,13 @@ pub struct SystemReading {
     pub offers_graceful_restart: bool,
 }
 
+impl SystemReading {
+    /// What tells this machine from others.
+    pub fn name(&self) -> Option<&str> {
+        self.uuid.as_deref().or(self.serial_number.as_deref())
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub enum DriveReading {
     /// The BMC has no such drive.

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::annotations::ACCEPT_MACHINE;
 use super::host::{ErrorType, Image};
 use super::machine::{BootOverride, Drive, FirmwareMode, Reset, SystemReading};
 use super::meta::ObjectMeta;
@@ -29,6 +30,8 @@ pub struct Progress {
     #[serde(rename = "hostUID")]
     pub host_uid: String,
     pub machine: Option<Machine>,
+    /// The machine that a detached host had, and must have again.
+    pub former_machine: Option<Machine>,
     pub deployment: Option<Deployment>,
     /// Commands that were stored before being sent to the BMC, and whose effect is still awaited.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -38,6 +41,9 @@ pub struct Progress {
     pub setbacks: Vec<Setback>,
     /// When a graceful shutdown gives way to a forced one.
     pub shutdown_deadline: Option<Timestamp>,
+    /// Whether the machine is off for a reboot, and so is to start again even if its next image is not ready.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rebooting: bool,
     /// Reboot annotations that a reset has already answered, on a host that may not be powered off.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub answered_reboots: Vec<String>,
@@ -53,6 +59,12 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Whether `reading` is of another machine than the host's own, and nobody has accepted the change.
+    pub fn expects_another(&self, reading: &SystemReading, host: &ObjectMeta) -> bool {
+        let is_accepted = host.annotation(ACCEPT_MACHINE).is_some_and(|name| Some(name) == reading.name());
+        !is_accepted && self.machine.iter().chain(&self.former_machine).any(|known| known.contradicts(reading))
+    }
+
     pub fn medium_mut(&mut self, drive: Drive) -> &mut Option<String> {
         match drive {
             Drive::Boot => &mut self.boot_medium,
@@ -76,7 +88,7 @@ pub struct Machine {
 
 impl Machine {
     /// BMCs may leave out either value while a machine is off, so only a different one counts.
-    pub fn contradicts(&self, reading: &SystemReading) -> bool {
+    fn contradicts(&self, reading: &SystemReading) -> bool {
         match ((&self.uuid, &reading.uuid), (&self.serial_number, &reading.serial_number)) {
             ((Some(known), Some(read)), _) | (_, (Some(known), Some(read))) => known != read,
             _ => false,
@@ -85,7 +97,7 @@ impl Machine {
 
     /// What is known of a machine after `reading`.
     pub fn learned(known: Option<&Self>, reading: &SystemReading) -> Self {
-        let known = known.cloned().unwrap_or_default();
+        let known = known.filter(|known| !known.contradicts(reading)).cloned().unwrap_or_default();
         Self {
             path: reading.path.clone(),
             uuid: reading.uuid.clone().or(known.uuid),
@@ -107,6 +119,9 @@ pub struct Deployment {
     /// Whether the BMC refused a step after the machine was first changed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
+    /// Whether a command to undo it has gone out. Until then, asking for the same image again keeps it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undoing: bool,
     /// Where the image came from that an adopted machine had in its drive.
     pub foreign_origin: Option<String>,
 }

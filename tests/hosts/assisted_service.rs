@@ -79,6 +79,9 @@ async fn a_restored_backup_comes_back_detached_once_its_pause_is_lifted() {
     });
     let annotations = json!({DETACHED: "assisted-service-controller", PAUSED: "", "baremetalhost.metal3.io/status": status.to_string()});
     lab.add("a", 0, json!({"metadata": {"annotations": annotations}, "spec": {"online": true, "image": image}})).await;
+    // By the time that a later host has been dealt with, this one would have been too.
+    lab.add("later", 0, json!({"spec": {"bmc": null}})).await;
+    lab.waiting("later", "NoBmc").await;
     assert_eq!(state(&lab.host("a").await), "");
     lab.annotate("a", PAUSED, ()).await;
     assert_eq!((state(&lab.waiting("a", "Detached").await), lab.bmc.requests()), ("provisioned", 0));

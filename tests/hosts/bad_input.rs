@@ -136,3 +136,13 @@ async fn a_second_host_for_the_same_machine_is_refused_and_its_deletion_changes_
     }
     assert!(lab.bmc.machine_writes().is_empty() && other.machine_writes().is_empty());
 }
+
+#[tokio::test]
+async fn a_held_host_keeps_its_machine_from_a_newcomer() {
+    let lab = Lab::start().await;
+    lab.add("held", 0, json!({"metadata": {"annotations": {"metald.io/hold": "imported"}}})).await;
+    lab.waiting("held", "Held").await;
+    lab.add("newcomer", 0, json!({"spec": {"online": true, "bootMACAddress": null}})).await;
+    lab.error("newcomer", "default/held already manages this system").await;
+    assert!(lab.bmc.machine_writes().is_empty());
+}

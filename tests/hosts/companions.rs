@@ -45,6 +45,7 @@ async fn a_data_image_that_cannot_be_fetched_says_why_and_goes_with_its_host() {
     let image = create(&lab, "DataImage", "a", json!({"url": lab.images.url("missing.iso")})).await;
     lab.annotate("a", "reboot.metal3.io", "").await;
     lab.api().wait_for(&image, "the error", |image| text(&image["status"]["error"]["message"]).contains("404")).await;
+    assert_eq!(lab.bmc.resets(0), ["On"], "a reboot stopped a machine that could not start again");
     lab.api().delete(&path("a")).await;
     lab.api().wait_until_gone(&image).await;
 }

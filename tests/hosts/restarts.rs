@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::lab::*;
-use crate::support::simulator::Power;
+use crate::support::simulator::{Power, tiny_iso};
 use crate::support::{Daemon, HOSTS, SECRETS, eventually};
 
 #[tokio::test]
@@ -24,6 +24,27 @@ async fn a_stop_logs_out_and_the_iso_keeps_its_url_and_its_count() {
     lab.bmc.reboot(0);
     lab.booted(0, &["FIRST", "FIRST"]).await;
     assert!(lab.bmc.machine_writes().is_empty());
+}
+
+#[tokio::test]
+async fn an_iso_that_is_gone_from_the_cache_and_its_source_is_reported_and_a_reboot_attaches_the_new_one() {
+    let mut lab = Lab::start().await;
+    let url = lab.images.add("live.iso", tiny_iso("OLD"));
+    lab.add("a", 0, booting(&url)).await;
+    lab.booted(0, &["OLD"]).await;
+    lab.settled("a", "provisioned").await;
+    lab.daemon.kill().await;
+    std::fs::remove_dir_all(lab.daemon.data_dir().join("cache")).unwrap();
+    lab.images.add("live.iso", tiny_iso("NEW"));
+    lab.daemon.start_again().await;
+    eventually("the failed fetch", async || {
+        lab.daemon.log().contains("other bytes").then_some(()).ok_or(lab.daemon.log())
+    })
+    .await;
+    lab.annotate("a", "example.com/poke", "").await;
+    lab.wait_for("a", "the loss", |host| condition(host, "ImageRead")["reason"] == "NotServed").await;
+    lab.annotate("a", "reboot.metal3.io", "").await;
+    lab.booted(0, &["OLD", "NEW"]).await;
 }
 
 #[tokio::test]

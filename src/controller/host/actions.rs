@@ -74,7 +74,7 @@ impl HostTask {
         let Some(reading) = &self.seen.system else { return };
         let known = inputs.progress().and_then(|progress| progress.machine.as_ref());
         // A machine that has turned up at this host's address is not this host's to claim.
-        if !known.is_some_and(|known| known.contradicts(reading)) {
+        if !inputs.progress().is_some_and(|progress| progress.expects_another(reading, &inputs.host.metadata)) {
             self.seen.rival = self.shared.claims.take(&self.key, &inputs.host, &Machine::learned(known, reading)).err();
         }
     }
@@ -95,7 +95,7 @@ impl HostTask {
             }
             _ => return Ok(Outcome::Failed(Fault::new(FaultKind::Transient, "the image has not been fetched"))),
         };
-        let attachment = Attachment { source: source.clone(), url, bytes_read: 0, last_read: None };
+        let attachment = Attachment { source: source.clone(), url, bytes_read: 0, last_read: None, is_lost: false };
         self.shared.attachments.create(&inputs.host.metadata, attachment, served).await?;
         (self.seen.fetch, self.download) = (None, None);
         Ok(Outcome::Done)

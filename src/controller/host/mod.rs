@@ -116,7 +116,7 @@ impl HostTask {
             Step::Do(action) => self.perform(action, &inputs).await?,
             Step::Wait(wait) => {
                 if inputs.progress().is_none_or(|progress| progress.machine.is_none()) {
-                    self.shared.claims.release(&self.key);
+                    self.shared.claims.release_or_reserve(&self.key, &inputs.host);
                 }
                 if matches!(wait.reason, Reason::Paused | Reason::Held | Reason::Detached | Reason::DeletionDelayed) {
                     self.disconnect();

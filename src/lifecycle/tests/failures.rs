@@ -1,13 +1,17 @@
 //! Errors, retries and back-off.
 
+use jiff::Timestamp;
+
 use super::machine::Mishap;
-use super::world::{FIRST, MISTYPED, SECOND, World};
+use super::world::{FIRST, MAC, MISTYPED, SECOND, World, live_iso};
 use crate::lifecycle::{Credentials, Until};
-use crate::resources::annotations::{DETACHED, REBOOT};
+use crate::resources::annotations::{ACCEPT_MACHINE, DETACHED, REBOOT};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::State::*;
-use crate::resources::host::{ErrorType, ImageFormat, WAITING};
+use crate::resources::host::{ErrorType, IMAGE_READ, ImageFormat, WAITING};
 use crate::resources::machine::Reset::*;
+
+const OTHER_MAC: &str = "02:00:00:00:00:02";
 
 #[test]
 fn a_transient_fault_shows_only_in_a_condition_for_two_minutes() {
@@ -141,17 +145,100 @@ fn a_missing_secret_is_one_error_however_long_it_lasts() {
 }
 
 #[test]
-fn another_machine_at_the_same_address_gets_no_command_until_the_host_is_reattached() {
+fn another_machine_gets_no_command_even_after_a_detachment_until_it_is_accepted() {
     let mut world = World::provisioned();
     world.machine.uuid = "second".to_owned();
     world.edit(|host| host.spec.online = false);
     world.run(600);
-    assert_eq!((world.sent.len(), world.host.status.error_type), (0, Some(ErrorType::Registration)));
     world.annotate(DETACHED, "");
     world.run(1);
     world.remove_annotation(DETACHED);
+    world.annotate(ACCEPT_MACHINE, "third");
+    world.run(600);
+    assert!(world.sent.is_empty() && world.host.status.error_message.ends_with("metald.io/accept-machine=second"));
+    world.annotate(ACCEPT_MACHINE, "second");
     world.run(1);
+    world.remove_annotation(ACCEPT_MACHINE);
+    world.run(100);
+    assert_eq!((world.resets(), world.host.status.error_type), (vec![GracefulShutdown], None));
+}
+
+#[test]
+fn a_running_machine_without_the_boot_mac_is_not_taken() {
+    for (mac, is_on, state) in
+        [(MAC, true, Provisioned), (OTHER_MAC, false, Provisioned), (OTHER_MAC, true, Inspecting)]
+    {
+        let mut world = World::new();
+        (world.host.spec.boot_mac_address, world.machine.is_on) = (mac.to_owned(), is_on);
+        world.ask_for(FIRST);
+        world.run(600);
+        assert_eq!((world.state(), world.sent.is_empty()), (state, state == Inspecting));
+    }
+}
+
+#[test]
+fn a_mistyped_url_does_not_start_the_old_image_except_to_finish_a_reboot() {
+    let mut world = World::provisioned();
+    world.edit(|host| host.spec.online = false);
+    world.run(5);
+    world.ask_for(MISTYPED);
+    world.run(600);
     assert_eq!(world.resets(), [GracefulShutdown]);
+    world.annotate(REBOOT, "");
+    world.run(5);
+    assert_eq!(world.resets(), [GracefulShutdown, On]);
+}
+
+#[test]
+fn the_power_is_followed_while_an_image_is_missing() {
+    let mut world = World::available();
+    world.ask_for(MISTYPED);
+    world.run(3600);
+    world.machine.turn(true);
+    world.run(60);
+    assert!(world.host.status.powered_on);
+}
+
+#[test]
+fn an_installer_that_ran_and_stopped_between_two_readings_is_not_run_again() {
+    let mut world = World::available();
+    world.policy.boot_once = true;
+    world.ask_for(FIRST);
+    while world.resets().is_empty() {
+        world.wake_by(Timestamp::MAX);
+        world.turn(None);
+    }
+    world.machine.turn(false);
+    world.run(3600);
+    assert_eq!((world.state(), world.boots()), (Provisioned, vec![Some(FIRST), None]));
+}
+
+#[test]
+fn an_edit_that_is_undone_before_the_bmc_hears_of_it_changes_nothing() {
+    for image in [None, live_iso(SECOND)] {
+        let mut world = World::provisioned();
+        world.machine.outage = Some(FaultKind::Access);
+        world.edit(|host| host.spec.image = image);
+        world.run(600);
+        world.machine.outage = None;
+        world.ask_for(FIRST);
+        world.run(600);
+        assert_eq!((world.state(), world.sent.len()), (Provisioned, 0));
+    }
+}
+
+#[test]
+fn a_reboot_waits_for_an_image_that_was_lost() {
+    for (url, resets) in [(MISTYPED, vec![]), (FIRST, vec![GracefulShutdown, On])] {
+        let mut world = World::provisioned();
+        world.attachments.boot.as_mut().unwrap().is_lost = true;
+        world.progress.as_mut().unwrap().deployment.as_mut().unwrap().image.url = url.to_owned();
+        world.run(60);
+        assert_eq!(world.reason(IMAGE_READ), "NotServed");
+        world.annotate(REBOOT, "");
+        world.run(600);
+        assert_eq!(world.resets(), resets);
+    }
 }
 
 #[test]

@@ -8,11 +8,11 @@ use proptest::test_runner::{Config, RngSeed};
 use super::machine::Mishap;
 use super::world::{Crash, FIRST, MISTYPED, SECOND, World, live_iso};
 use crate::lifecycle::{Credentials, Reason, Until};
-use crate::resources::annotations::{BOOT_ONCE, DETACHED, HOLD, INSPECT, PAUSED, REBOOT, is_reboot_key};
+use crate::resources::annotations::{BOOT_ONCE, DETACHED, HOLD, INSPECT, PAUSED, REBOOT, STATUS, is_reboot_key};
 use crate::resources::companions::{DataImage, DataImageSpec};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::{BootMode, State};
-use crate::resources::machine::Reset;
+use crate::resources::machine::{Drive, Reset};
 use crate::resources::progress::Command;
 
 const FENCE: &str = "reboot.metal3.io/fence";
@@ -44,6 +44,8 @@ fn happenings() -> impl Strategy<Value = Happening> {
         (REBOOT, ""),
         (REBOOT, r#"{"mode":"hard"}"#),
         (FENCE, r#"{"mode":"hard"}"#),
+        (REBOOT, r#"{"force":true}"#),
+        (DETACHED, r#"{"deleteAction":"delay"}"#),
         (PAUSED, ""),
         (DETACHED, ""),
         (DETACHED, r#"{"force":true}"#),
@@ -80,6 +82,7 @@ struct Judge {
     /// An edit has asked for another system on the machine, and has not been carried out.
     change_is_owed: bool,
     resets_owed: usize,
+    has_had_reboot: bool,
     judged_commands: usize,
     judged_boots: usize,
 }
@@ -96,6 +99,7 @@ impl Judge {
             Happening::Online(online) => world.edit(|host| host.spec.online = online || host.spec.disable_power_off),
             Happening::Annotate(key, value) => {
                 self.resets_owed += usize::from(is_reboot_key(key) && !world.has(key));
+                self.has_had_reboot |= is_reboot_key(key);
                 world.annotate(key, value);
             }
             Happening::RemoveAnnotation(key) => {
@@ -140,6 +144,10 @@ impl Judge {
                 // Annotations that are still there ask again.
                 self.resets_owed = world.host.metadata.annotations.keys().filter(|key| is_reboot_key(key)).count();
                 (world.progress, world.attachments) = Default::default();
+                let status = std::mem::take(&mut world.host.status);
+                if status.last_updated.is_some() {
+                    world.annotate(STATUS, &serde_json::to_string(&status).unwrap());
+                }
                 world.restart();
             }
             Happening::Turns(count, crash) => {
@@ -164,14 +172,19 @@ impl Judge {
     fn turn(&mut self, crash: Option<Crash>) {
         self.note_boots();
         let before = self.world.host.clone();
+        let was_on = !self.world.was_read_off;
         self.world.turn(crash);
         let (spec, is_deleting) = (&before.spec, before.metadata.is_deleting());
         let state = before.status.provisioning.state;
-        let reboot_is_asked =
-            state.is_provisioned() && before.metadata.annotations.keys().any(|key| is_reboot_key(key));
+        let mut reboots = before.metadata.annotations.iter().filter(|(key, _)| is_reboot_key(key));
+        let reboot_is_asked = reboots.any(|(_, value)| state.is_provisioned() || value.contains("force"));
 
         if state == State::Provisioned && self.world.state() == State::Deprovisioning && !is_deleting {
             assert!(self.change_is_owed, "a running host was deprovisioned unasked");
+            assert!(
+                spec.image.is_none() || spec.image != before.status.provisioning.image,
+                "deprovisioned for its own image"
+            );
             assert_ne!(spec.image, live_iso(MISTYPED), "a running host was stopped for an image that does not exist");
         }
         for sent in &self.world.sent[self.judged_commands..] {
@@ -189,11 +202,17 @@ impl Judge {
                     self.resets_owed -= usize::from(sent.took_effect);
                 }
                 Command::Reset(Reset::On) => {
-                    let is_fenced = reboot_is_asked && !spec.disable_power_off;
-                    assert!(
-                        state == State::Provisioning || (spec.online && !is_fenced),
-                        "an unasked power-on in {state}"
-                    );
+                    let has_fence = before.metadata.annotation(FENCE).is_some();
+                    // A provisioning's own boot answers a plain reboot.
+                    let awaits_reboot = reboot_is_asked && state != State::Provisioning;
+                    let is_fenced = (awaits_reboot || has_fence) && !spec.disable_power_off;
+                    assert!(spec.online && !is_fenced, "an unasked power-on in {state}");
+                    let is_outdated = state == State::Provisioned && spec.image != before.status.provisioning.image;
+                    assert!(!is_outdated || self.has_had_reboot, "an image that is no longer wanted was started");
+                }
+                // A running system may be reading its ISO.
+                Command::Eject(Drive::Boot) | Command::Boot(_) if was_on => {
+                    assert!(is_replacing || reboot_is_asked, "{:?} on a running machine in {state}", sent.command);
                 }
                 _ => {}
             }
@@ -230,12 +249,15 @@ proptest! {
         (world.machine.lag, world.machine.shows_transitions) = (SignedDuration::from_secs(lag), shows_transitions);
         (world.host.spec.online, world.host.spec.disable_power_off) = (true, never_off);
         world.host.spec.boot_mode = secure.then_some(BootMode::UefiSecureBoot);
-        let mut judge = Judge { world, change_is_owed: false, resets_owed: 0, judged_commands: 0, judged_boots: 0 };
+        let mut judge = Judge { world, change_is_owed: false, resets_owed: 0, has_had_reboot: false, judged_commands: 0, judged_boots: 0 };
         story.into_iter().for_each(|happening| judge.apply(happening));
 
         judge.world.machine.outage = None;
         judge.world.machine.mishaps.clear();
         judge.apply(Happening::RemoveAnnotation(PAUSED));
+        if judge.world.host.metadata.is_deleting() {
+            judge.apply(Happening::RemoveAnnotation(DETACHED));
+        }
         // Commands that are still out may yet fail, and their back-off can be hours by now.
         judge.run(5 * 60);
         judge.world.restart();

@@ -340,6 +340,23 @@ fn a_host_that_arrives_mid_operation_or_out_of_step_is_held() {
 }
 
 #[test]
+fn an_adoption_never_deprovisions_an_externally_provisioned_host() {
+    let mut world = World::new();
+    world.annotate(STATUS, r#"{"provisioning":{"state":"externally provisioned"}}"#);
+    world.machine.turn(true);
+    world.run(600);
+    assert_eq!((world.reason(WAITING), world.sent.len()), ("Held", 0));
+}
+
+#[test]
+fn an_empty_status_annotation_means_none() {
+    let mut world = World::new();
+    world.annotate(STATUS, "");
+    world.run(5);
+    assert_eq!(world.state(), Available);
+}
+
+#[test]
 fn a_status_annotation_is_ignored_once_the_host_has_a_status() {
     let mut world = World::available();
     world.annotate(STATUS, r#"{"provisioning":{"state":"provisioned"}}"#);
@@ -361,4 +378,28 @@ fn stored_hardware_data_is_replaced_only_on_request() {
     world.annotate(INSPECT, "");
     world.run(5);
     assert_eq!((world.host.status.hardware.as_ref().unwrap().hostname.as_str(), world.has(INSPECT)), ("", false));
+}
+
+#[test]
+fn a_fenced_machine_is_made_ready_for_a_new_image_but_not_started() {
+    let mut world = World::provisioned();
+    world.annotate("reboot.metal3.io/fence", "");
+    world.run(5);
+    world.ask_for(SECOND);
+    world.run(600);
+    assert_eq!((world.resets(), world.reason(WAITING)), (vec![GracefulShutdown], "KeptOff"));
+    world.remove_annotation("reboot.metal3.io/fence");
+    world.run(5);
+    assert_eq!(world.boots(), [Some(FIRST), Some(SECOND)]);
+}
+
+#[test]
+fn conditions_about_the_old_image_do_not_claim_the_new_generation() {
+    let mut world = World::provisioned();
+    world.ask_for(MISTYPED);
+    world.host.metadata.generation = Some(2);
+    world.run(600);
+    let generations =
+        ["Provisioned", IMAGE_READ, WAITING].map(|name| world.host.status.condition(name).unwrap().observed_generation);
+    assert_eq!(generations, [Some(1), Some(1), Some(2)]);
 }

@@ -7,7 +7,7 @@ use crate::lifecycle::*;
 use crate::resources::annotations::{DETACHED, HOLD, OUT_OF_BAND, PAUSED};
 use crate::resources::companions::DataImage;
 use crate::resources::fault::{Fault, FaultKind};
-use crate::resources::hardware::{Cpu, HardwareData, HardwareDetails};
+use crate::resources::hardware::{Cpu, HardwareData, HardwareDetails, Nic};
 use crate::resources::host::*;
 use crate::resources::machine::{Power, Reset};
 use crate::resources::meta::{ObjectMeta, Truth};
@@ -16,6 +16,7 @@ use crate::resources::progress::{Command, Progress};
 pub const FIRST: &str = "http://images.example/first.iso";
 pub const SECOND: &str = "http://images.example/second.iso";
 pub const MISTYPED: &str = "http://images.example/mistyped.iso";
+pub const MAC: &str = "02:00:00:00:00:01";
 const DOWNLOAD_TIME: SignedDuration = SignedDuration::from_secs(1);
 const MOST_TURNS_WITHOUT_A_WAIT: usize = 100;
 
@@ -52,7 +53,7 @@ pub struct World {
     pub wait: Option<Wait>,
     seen: Seen,
     /// Whether the machine has read as off since the last power command.
-    was_read_off: bool,
+    pub was_read_off: bool,
     busy_turns: usize,
     tokens: usize,
 }
@@ -251,7 +252,7 @@ impl World {
                 assert!(by_users.contains(&wait.reason) && !edit.is_empty(), "{wait:?} has no deadline");
             }
         }
-        if !matches!(wait.reason, Reason::Paused | Reason::Settled) && plan.host.status.last_updated.is_some() {
+        if !matches!(wait.reason, Reason::Paused | Reason::Settled) {
             let shown = plan.host.status.condition(WAITING).map(|shown| (shown.status, shown.message.clone()));
             assert_eq!(shown, Some((Truth::True, wait.to_string())), "the wait is not on the object");
         }
@@ -297,7 +298,11 @@ impl World {
             }
             Action::Inspect => self.machine.reach().map(|()| {
                 let cpu = Cpu { arch: "x86_64".to_owned(), ..Cpu::default() };
-                self.seen.inventory = Some(HardwareDetails { cpu: Some(cpu), ..HardwareDetails::default() });
+                self.seen.inventory = Some(HardwareDetails {
+                    cpu: Some(cpu),
+                    nics: vec![Nic { mac: MAC.to_owned(), ..Nic::default() }],
+                    ..HardwareDetails::default()
+                });
             }),
             Action::Fetch(source) => {
                 let state = FetchProgress::Running { done: 37, total: Some(100) };
@@ -310,7 +315,7 @@ impl World {
                 self.tokens += 1;
                 let url = format!("http://192.0.2.9:7180/{}?{}", self.tokens, source.url);
                 self.attachments[source.drive] =
-                    Some(Attachment { source: source.clone(), url, bytes_read: 0, last_read: None });
+                    Some(Attachment { source: source.clone(), url, bytes_read: 0, last_read: None, is_lost: false });
                 Ok(())
             }
             Action::Release(drive) => {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::cipher::Cipher;
 use super::memory::Change;
 use crate::resources::kind::Kind;
-use crate::store::Object;
+use crate::store::{Object, StoreError};
 
 const REVISION_KEY: &str = "revision";
 /// Reads never reach sled, so its cache only has to hold the pages that are being written.
@@ -75,6 +75,17 @@ impl Disk {
         Ok((disk, objects, revision))
     }
 
+    /// A write that runs out of room would stop the store, and with it the ISOs that machines are reading.
+    pub fn check_room(&self) -> Result<(), StoreError> {
+        let Ok(disk) = rustix::fs::fstatvfs(&self.log) else { return Ok(()) };
+        let [free, total] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+        if has_room(free, total) {
+            return Ok(());
+        }
+        let folder = self.blob_folder.parent().unwrap_or(&self.blob_folder).display();
+        Err(StoreError::Unavailable(format!("the disk that holds {folder} is full; free some space, and work goes on")))
+    }
+
     pub fn commit(&mut self, changes: &[Change], revision: u64) -> io::Result<()> {
         let mut batch = sled::Batch::default();
         for Change { object, removed, .. } in changes {
@@ -111,10 +122,27 @@ impl Disk {
     }
 }
 
+/// Well below what the image cache leaves free. Some file systems report no size at all.
+fn has_room(free: u64, total: u64) -> bool {
+    total == 0 || free >= (total / 50).min(32 << 20)
+}
+
 fn prefix_of(kind: Kind) -> String {
     format!("objects/{} {kind}/", kind.api_version())
 }
 
 fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_stop_a_little_before_the_disk_is_full() {
+        assert!(has_room(32 << 20, 1 << 40) && !has_room(31 << 20, 1 << 40));
+        assert!(has_room(2 << 20, 100 << 20) && !has_room(1 << 20, 100 << 20));
+        assert!(has_room(0, 0));
+    }
 }

@@ -41,7 +41,11 @@ impl Writer {
                         }
                     }
                     Err(error) => {
-                        noted_failure.get_or_init(|| format!("writing to disk failed: {error}"));
+                        noted_failure.get_or_init(|| {
+                            format!(
+                                "writing to the data folder failed ({error}); check its disk, then start metald again"
+                            )
+                        });
                         return;
                     }
                 }
@@ -66,6 +70,9 @@ fn commit(
     memory: &RwLock<Memory>,
     writes: Vec<Prepared>,
 ) -> io::Result<Vec<Result<Written, StoreError>>> {
+    if let Err(full) = disk.check_room() {
+        return Ok(vec![Err(full); writes.len()]);
+    }
     let mut revision = memory.read().revision();
     let mut uncommitted: HashMap<Key, Option<Arc<Object>>> = HashMap::new();
     let mut changes = Vec::new();
