@@ -12,8 +12,11 @@ use crate::support::{HOSTS, eventually};
 #[tokio::test]
 async fn a_watcher_sees_every_state_and_upstreams_events() {
     let lab = Lab::start().await;
+    let before = lab.api().get(HOSTS).await;
     let host = lab.add_provisioned("a", 0).await;
-    let history = lab.api().request(Method::GET, &format!("{HOSTS}?watch=true&resourceVersion=1&timeoutSeconds=1"));
+    let since = text(&before["metadata"]["resourceVersion"]);
+    let history =
+        lab.api().request(Method::GET, &format!("{HOSTS}?watch=true&resourceVersion={since}&timeoutSeconds=1"));
     let lines = history.send().await.unwrap().text().await.unwrap();
     let versions = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let mut states: Vec<String> = versions.map(|event| state(&event["object"]).to_owned()).collect();
@@ -174,7 +177,7 @@ async fn fields_that_are_not_acted_on_are_named() {
 async fn upstreams_metrics_count_a_host_and_forget_it() {
     let lab = Lab::start().await;
     lab.add_provisioned("a", 0).await;
-    let metrics = async || lab.api().request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+    let metrics = async || lab.daemon.metrics().await;
     let shown = metrics().await;
     for line in [
         r#"metal3_operation_power_change_total{namespace="default",host="a",on_off="on"} 1"#,

@@ -64,9 +64,8 @@ async fn a_host_deleted_together_with_its_secret_is_still_deprovisioned() {
 
 #[tokio::test]
 async fn deleting_a_namespace_deprovisions_its_hosts_first() {
-    let lab = Lab::start().await;
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "rack"}});
-    lab.api().create("/api/v1/namespaces", &namespace).await;
+    let mut lab = Lab::start().await;
+    lab.daemon.add_namespace("rack").await;
     let login = secret("login", json!({"username": "admin", "password": lab.bmc.password()}));
     lab.api().create("/api/v1/namespaces/rack/secrets", &login).await;
     let host = lab.manifest("a", 0, &booting(&lab.images.add_iso("FIRST")));

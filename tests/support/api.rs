@@ -4,8 +4,9 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::cluster::Aliases;
 use super::eventually;
 
 pub const HOSTS: &str = "/apis/metal3.io/v1alpha1/namespaces/default/baremetalhosts";
@@ -16,6 +17,7 @@ pub struct Api {
     pub server: String,
     pub token: String,
     pub client: Client,
+    pub aliases: Aliases,
 }
 
 impl Api {
@@ -29,16 +31,17 @@ impl Api {
             server: text("/clusters/0/cluster/server"),
             token: text("/users/0/user/token"),
             client: client.build().unwrap(),
+            aliases: Aliases::default(),
         }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.server)).bearer_auth(&self.token)
+        self.client.request(method, format!("{}{}", self.server, self.aliases.expand(path))).bearer_auth(&self.token)
     }
 
     pub async fn find(&self, path: &str) -> Option<Value> {
         let response = self.request(Method::GET, path).send().await.unwrap();
-        if response.status() == StatusCode::NOT_FOUND { None } else { Some(succeeded(response).await) }
+        if response.status() == StatusCode::NOT_FOUND { None } else { Some(self.succeeded(response).await) }
     }
 
     pub async fn get(&self, path: &str) -> Value {
@@ -50,17 +53,21 @@ impl Api {
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> Value {
-        succeeded(self.request(Method::POST, collection).json(object).send().await.unwrap()).await
+        self.write(Method::POST, collection, "application/json", object).await
+    }
+
+    pub async fn create_namespace(&self, name: &str) {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        self.create("/api/v1/namespaces", &namespace).await;
     }
 
     /// A JSON merge patch.
     pub async fn patch(&self, path: &str, patch: &Value) -> Value {
-        let request = self.request(Method::PATCH, path).header("content-type", "application/merge-patch+json");
-        succeeded(request.body(patch.to_string()).send().await.unwrap()).await
+        self.write(Method::PATCH, path, "application/merge-patch+json", patch).await
     }
 
     pub async fn delete(&self, path: &str) {
-        succeeded(self.request(Method::DELETE, path).send().await.unwrap()).await;
+        self.succeeded(self.request(Method::DELETE, path).send().await.unwrap()).await;
     }
 
     pub async fn wait_for(&self, path: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
@@ -77,11 +84,16 @@ impl Api {
         })
         .await;
     }
-}
 
-async fn succeeded(response: reqwest::Response) -> Value {
-    let (status, url) = (response.status(), response.url().clone());
-    let body: Value = response.json().await.unwrap();
-    assert!(status.is_success(), "{url} answered {status}: {body}");
-    body
+    async fn write(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Value {
+        let request = self.request(method, path).header("content-type", content_type);
+        self.succeeded(request.body(self.aliases.expand(&body.to_string())).send().await.unwrap()).await
+    }
+
+    async fn succeeded(&self, response: reqwest::Response) -> Value {
+        let (status, url) = (response.status(), response.url().clone());
+        let body = self.aliases.shorten(&response.text().await.unwrap());
+        assert!(status.is_success(), "{url} answered {status}: {body}");
+        serde_json::from_str(&body).unwrap()
+    }
 }

@@ -4,17 +4,20 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
+use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
+use super::cluster::Tenancy;
 use super::{Api, eventually};
 
 const READY_LINE: &str = "metald is ready";
 
-/// The binary, with none of the caller's settings.
+/// The binary, with none of the caller's settings. `METALD_TEST_BIN` names another build of it.
 pub fn metald() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_metald"));
+    let binary = std::env::var_os("METALD_TEST_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_metald").into());
+    let mut command = Command::new(binary);
     command.env_clear().kill_on_drop(true);
     command
 }
@@ -23,9 +26,16 @@ pub fn metald() -> Command {
 pub struct Daemon {
     pub api: Api,
     pub flags: Vec<String>,
-    media_address: String,
+    addresses: Addresses,
+    /// Absent with the embedded store.
+    tenancy: Option<Tenancy>,
     child: Child,
     folder: TempDir,
+}
+
+struct Addresses {
+    api: String,
+    media: String,
 }
 
 impl Daemon {
@@ -39,8 +49,9 @@ impl Daemon {
         // A loopback address of its own, so that nothing takes the port during a restart.
         let address =
             format!("127.{}.{}.{}:0", rand::random_range(2..255), rand::random::<u8>(), rand::random_range(1..255));
-        let (child, api, media_address) = launch(&folder, &flags, &address).await;
-        Self { api, flags, media_address, child, folder }
+        let tenancy = Tenancy::from_environment().await;
+        let (child, api, addresses) = launch(&folder, &flags, &address, tenancy.as_ref()).await;
+        Self { api, flags, addresses, tenancy, child, folder }
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -53,7 +64,26 @@ impl Daemon {
 
     /// Since the last start.
     pub fn log(&self) -> String {
-        fs::read_to_string(self.folder.path().join("log")).unwrap()
+        self.api.aliases.shorten(&fs::read_to_string(self.folder.path().join("log")).unwrap())
+    }
+
+    pub async fn metrics(&self) -> String {
+        let request = match &self.tenancy {
+            Some(tenancy) => tenancy.daemon_client().await.get(format!("https://{}/metrics", self.addresses.api)),
+            None => self.api.request(Method::GET, "/metrics"),
+        };
+        let response = request.send().await.unwrap().error_for_status().unwrap();
+        self.api.aliases.shorten(&response.text().await.unwrap())
+    }
+
+    /// In a cluster this restarts the daemon, to watch it, and no other test may use the name.
+    pub async fn add_namespace(&mut self, name: &str) {
+        self.api.create_namespace(name).await;
+        if self.tenancy.is_some() {
+            self.flags.push(format!("--watch-namespace={name}"));
+            self.terminate().await;
+            self.start_again().await;
+        }
     }
 
     pub async fn kill(&mut self) {
@@ -67,7 +97,8 @@ impl Daemon {
 
     /// After [`Self::kill`] or [`Self::terminate`]. The media address stays; the API's changes.
     pub async fn start_again(&mut self) {
-        (self.child, self.api, _) = launch(&self.folder, &self.flags, &self.media_address).await;
+        (self.child, self.api, self.addresses) =
+            launch(&self.folder, &self.flags, &self.addresses.media, self.tenancy.as_ref()).await;
     }
 }
 
@@ -79,24 +110,31 @@ impl Drop for Daemon {
     }
 }
 
-async fn launch(folder: &TempDir, flags: &[String], media_address: &str) -> (Child, Api, String) {
+async fn launch(
+    folder: &TempDir,
+    flags: &[String],
+    media_address: &str,
+    tenancy: Option<&Tenancy>,
+) -> (Child, Api, Addresses) {
     let (data_dir, log) = (folder.path().join("data"), folder.path().join("log"));
     let mut child = metald()
         .env("METALD_API_LISTEN", "127.0.0.1:0")
         .args(["serve", "--allow-network", "127.0.0.0/8"])
         .args(["--media-listen", media_address, "--media-tls-listen", "127.0.0.1:0", "--data-dir"])
         .arg(&data_dir)
+        .args(tenancy.map(Tenancy::flags).unwrap_or_default())
         .args(flags)
         .stderr(File::create(&log).unwrap())
         .spawn()
         .unwrap();
-    let bound = eventually("the daemon start", async || {
+    let line = eventually("the daemon start", async || {
         let log = fs::read_to_string(&log).unwrap();
         assert!(child.try_wait().unwrap().is_none(), "the daemon ended: {log}");
         let line = log.split_inclusive('\n').find(|line| line.contains(READY_LINE) && line.ends_with('\n'));
-        let address = line.and_then(|line| line.split(' ').find_map(|field| field.strip_prefix("media=")));
-        address.map(str::to_owned).ok_or(log.clone())
+        line.map(str::to_owned).ok_or(log.clone())
     })
     .await;
-    (child, Api::from_kubeconfig(&data_dir.join("admin.kubeconfig")), bound)
+    let field = |name| line.split_whitespace().find_map(|field| field.strip_prefix(name)).unwrap().to_owned();
+    let api = tenancy.map_or_else(|| Api::from_kubeconfig(&data_dir.join("admin.kubeconfig")), |it| it.api.clone());
+    (child, api, Addresses { api: field("api="), media: field("media=") })
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod api;
+mod cluster;
 mod daemon;
 #[path = "../../src/simulator/mod.rs"]
 pub mod simulator;
