@@ -26,16 +26,23 @@ def parse_arguments(scenarios: dict[str, Scenario]) -> argparse.Namespace:
     parser.add_argument("scenario", nargs="?", choices=scenarios, metavar="SCENARIO")
     parser.add_argument("--short", action="store_true", help="run the short form")
     parser.add_argument("--seed", type=int, default=1, help="seed of random choices (default: 1)")
-    return parser.parse_args()
+    parser.add_argument(
+        "--part", action="append", default=[], help="run only this part of SCENARIO (repeatable)"
+    )
+    arguments = parser.parse_args()
+    known = scenarios[arguments.scenario].parts if arguments.scenario else ()
+    if not set(arguments.part) <= set(known):
+        parser.error(f"--part takes {', '.join(known) or 'a scenario that has parts'}")
+    return arguments
 
 
-def passes(scenario: Scenario, *, short: bool, seed: int) -> bool:
+def passes(scenario: Scenario, *, short: bool, seed: int, parts: list[str]) -> bool:
     print(f"== {scenario.name} ({'short' if short else 'full'}, seed {seed})")
     started = time.monotonic()
     folder = Path(tempfile.mkdtemp(prefix=f"metald-{scenario.name}-"))
     try:
         with ExitStack() as cleanup:
-            scenario.run(Context(folder, short, seed, cleanup))
+            scenario.run(Context(folder, short, seed, tuple(parts) or scenario.parts, cleanup))
     except ScenarioError as error:
         print(error)
     except Exception:
@@ -57,7 +64,10 @@ def main() -> int:
     chosen = [scenarios[arguments.scenario]] if arguments.scenario else scenarios.values()
     short = arguments.short or not arguments.scenario
     try:
-        results = [passes(scenario, short=short, seed=arguments.seed) for scenario in chosen]
+        results = [
+            passes(scenario, short=short, seed=arguments.seed, parts=arguments.part)
+            for scenario in chosen
+        ]
     except KeyboardInterrupt:
         print("interrupted")
         return 130

@@ -34,6 +34,22 @@ class Endpoint:
         ca_pem = base64.b64decode(cluster["certificate-authority-data"]).decode()
         return Endpoint(cluster["server"], ca_pem, config["users"][0]["user"]["token"])
 
+    def write_kubeconfig(self, file: Path) -> Path:
+        cluster = {
+            "server": self.server,
+            "certificate-authority-data": base64.b64encode(self.ca_pem.encode()).decode(),
+        }
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": {"token": self.token}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+            "current-context": "lab",
+        }
+        file.write_text(json.dumps(config))
+        return file
+
 
 @dataclass(frozen=True)
 class Response:

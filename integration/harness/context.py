@@ -1,8 +1,8 @@
 """What one run of a scenario is given."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.processes import Command, Process
@@ -13,6 +13,7 @@ class Context:
     folder: Path  # Empty at the start; removed after a pass and kept after a failure.
     short: bool
     seed: int
+    parts: tuple[str, ...]  # Those of the scenario's `PARTS` that are to run.
     cleanup: ExitStack  # Unwound when the scenario ends, however it ends.
 
     def start(self, name: str, command: Command, env: Mapping[str, str] | None = None) -> Process:
@@ -25,3 +26,9 @@ class Context:
         path = self.folder / name
         path.mkdir(parents=True, exist_ok=True)
         return path
+
+    @contextmanager
+    def section(self, name: str) -> Iterator["Context"]:
+        """A context with a folder of its own, whose servers are stopped at the end of the block."""
+        with ExitStack() as cleanup:
+            yield replace(self, folder=self.subfolder(name), cleanup=cleanup)

@@ -12,6 +12,7 @@ from harness.paths import INTEGRATION
 class Scenario:
     name: str
     summary: str
+    parts: tuple[str, ...]
     run: Callable[[Context], None]
 
 
@@ -21,5 +22,5 @@ def find_scenarios() -> dict[str, Scenario]:
         module = importlib.import_module(f"scenarios.{file.stem}")
         name = file.stem.replace("_", "-")
         summary = (module.__doc__ or "").partition("\n")[0]
-        scenarios[name] = Scenario(name, summary, module.run)
+        scenarios[name] = Scenario(name, summary, getattr(module, "PARTS", ()), module.run)
     return scenarios

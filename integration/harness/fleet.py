@@ -1,5 +1,6 @@
 """Runs `../shared/bench/bmc_fleet.py`: simulated BMCs that record what is done to them."""
 
+import base64
 import http.client
 import json
 import sys
@@ -15,6 +16,8 @@ from harness.paths import shared
 from harness.ports import free_port
 
 LATENCY_MS = 50
+SYSTEM = "/redfish/v1/Systems/1"
+DRIVE = f"{SYSTEM}/VirtualMedia/Cd"
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,30 @@ class Machine:
     requests: int
     open_sessions: int
     power_actions: list[str]
+    boots: int
     booted_at: float | None
     boot_error: str | None
+
+    def redfish(self, method: str, path: str, body: Json | None = None) -> Json:
+        """A request of our own to its BMC, which `requests` counts too."""
+        login = base64.b64encode(f"{hosts.BMC_USERNAME}:{hosts.BMC_PASSWORD}".encode()).decode()
+        connection = http.client.HTTPConnection(self.address.removeprefix("http://"), timeout=60)
+        with closing(connection):
+            payload = None if body is None else json.dumps(body)
+            connection.request(method, path, payload, {"Authorization": f"Basic {login}"})
+            response = connection.getresponse()
+            expect(response.status < 300, f"{method} {self.address}{path} gave {response.status}")
+            document: Json = json.loads(response.read() or "{}")
+        return document
+
+    def inserted_image(self) -> str | None:
+        image: str | None = self.redfish("GET", DRIVE)["Image"]
+        return image
+
+    def settings(self) -> tuple[object, ...]:
+        """Everything that a write to its BMC can change."""
+        system = self.redfish("GET", SYSTEM)
+        return self.power_actions, system["PowerState"], system["Boot"], self.inserted_image()
 
 
 class Fleet:
@@ -34,6 +59,7 @@ class Fleet:
         www = context.subfolder("www")
         isos.write_small_iso(context, www / "live.iso")
         self._control_port = free_port()
+        self.image_url = f"http://127.0.0.1:{self._control_port}/live.iso"
         options = [
             f"--count={count}",
             f"--port={free_port()}",
@@ -56,9 +82,9 @@ class Fleet:
         return [
             hosts.live_iso_host(
                 f"host-{index:04}",
-                bmc=f"redfish-virtualmedia+{machine.address}/redfish/v1/Systems/1",
+                bmc=f"redfish-virtualmedia+{machine.address}{SYSTEM}",
                 mac=machine.mac,
-                image=f"http://127.0.0.1:{self._control_port}/live.iso",
+                image=self.image_url,
             )
             for index, machine in enumerate(self.machines())
         ]

@@ -77,6 +77,9 @@ class Process:
     def log_tail(self) -> str:
         return f"end of {self.log}:\n{last_lines(self.log.read_text(errors='replace'))}"
 
+    def is_running(self) -> bool:
+        return self._child.poll() is None
+
     def expect_running(self) -> None:
         if (status := self._child.poll()) is not None:
             raise ScenarioError(f"{self.name} exited with {status}\n{self.log_tail()}")
@@ -115,6 +118,7 @@ class Process:
     def stop(self, grace_seconds: float = 20) -> int:
         """Send SIGTERM, then SIGKILL if that is ignored. Return the exit status."""
         self.send(signal.SIGTERM)
+        self.send(signal.SIGCONT)
         try:
             self._child.wait(grace_seconds)
         except subprocess.TimeoutExpired:

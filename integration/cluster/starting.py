@@ -1,0 +1,48 @@
+"""A daemon that lacks a permission or a CRD says which."""
+
+from cluster.installation import Cluster, Replica
+from harness.checks import expect, passed
+from harness.context import Context
+from harness.processes import attempt
+
+CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+
+
+def run(context: Context) -> None:
+    cluster = Cluster(context, "--rbac-and-crds-only")
+
+    revoke(cluster, "patch", "baremetalhosts/status")
+    expect_refusal(cluster, "patch", "baremetalhosts/status")
+    passed("a missing permission is named")
+
+    cluster.apply("--rbac-and-crds-only")
+    cluster.kubectl.run("delete", "crd", "hardwaredata.metal3.io")
+    expect_refusal(cluster, "CRD", "hardwaredata.metal3.io")
+    passed("a missing CRD is named")
+
+    cluster.apply("--rbac-and-crds-only")
+    Replica(cluster).start().stop()
+    passed("applying the manifests again is the remedy")
+
+
+def revoke(cluster: Cluster, verb: str, resource: str) -> None:
+    with cluster.connect() as api:
+        rules = api.get(f"{CLUSTER_ROLES}/metald-hosts")["rules"]
+        (rule,) = (it for it in rules if resource in it["resources"] and verb in it["verbs"])
+        rules.remove(rule)
+        rules += [
+            rule | {"resources": [each], "verbs": [allowed]}
+            for each in rule["resources"]
+            for allowed in rule["verbs"]
+            if (allowed, each) != (verb, resource)
+        ]
+        api.merge_patch(f"{CLUSTER_ROLES}/metald-hosts", {"rules": rules})
+
+
+def expect_refusal(cluster: Cluster, *words: str) -> None:
+    result = attempt(Replica(cluster).command(cluster.context.folder / "refused-data"), seconds=60)
+    is_named = all(word in result.stderr for word in words)
+    expect(
+        result.returncode != 0 and is_named,
+        f"expected a refusal with {words}, got status {result.returncode} and: {result.stderr}",
+    )
