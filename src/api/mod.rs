@@ -149,14 +149,14 @@ fn drop_stalled_readers(listener: &TcpListener) {
     }
 }
 
-fn reachable(mut address: SocketAddr) -> SocketAddr {
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     address
 }
 
-fn local_names(address: SocketAddr) -> Vec<String> {
+pub fn local_names(address: SocketAddr) -> Vec<String> {
     let mut names = ["localhost", "127.0.0.1", "::1", &address.ip().to_string()].map(str::to_owned).to_vec();
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     if rustls::pki_types::DnsName::try_from(host_name.as_str()).is_ok() {

@@ -3,6 +3,7 @@
 //! A write that succeeds means only that the BMC said yes: callers confirm it by reading. Any future here may be
 //! dropped at any await.
 
+mod permit;
 mod redfish;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 
+pub use self::permit::Permit;
 use crate::net::guard::NetworkGuard;
 use crate::net::trust::{self, TrustError};
 use crate::resources::bmc_address::BmcAddress;
@@ -60,6 +62,11 @@ impl Bmcs {
         let trusting = trust::trusting().map_err(BmcSetupError::Trust)?;
         let http = redfish::Http::new(guard, verifying, trusting).map_err(BmcSetupError::Http)?;
         Ok(Self { sessions: Arc::new(redfish::Sessions::new(http)) })
+    }
+
+    /// A fresh set of sessions, which changes machines only while the permit is valid.
+    pub fn under(&self, permit: Permit) -> Self {
+        Self { sessions: Arc::new(self.sessions.under(permit)) }
     }
 
     /// Sends nothing: the first call that needs a login makes it.

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::ControllerSettings;
+use super::shard::{SHARD_LABEL, tenure_of};
 use crate::lifecycle::{Attachment, ImageSource, PerDrive};
 use crate::media::{Media, Reads, Source};
 use crate::resources::annotations::DETACHED;
@@ -17,10 +19,13 @@ use crate::resources::core::Secret;
 use crate::resources::kind::Kind;
 use crate::resources::machine::Drive;
 use crate::resources::meta::ObjectMeta;
+use crate::resources::progress::HostProgress;
 use crate::store::{Key, Object, Part, Store, StoreError, Stored};
 
 const SECRET_TYPE: &str = "metald.io/attachment";
 const DATA_KEY: &str = "attachment";
+/// The first read is reported at once. Later ones ever less often, since a live system reads for as long as it runs.
+pub(super) const FIRST_READS_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_SWEEP_PAUSE: Duration = Duration::from_mins(10);
 /// While the daemon was down nobody could read, so machines get this long to show that they still do.
 const LONGEST_START_GRACE: Duration = Duration::from_hours(24);
@@ -30,6 +35,8 @@ pub(super) struct Attachments {
     media: Media,
     namespace: String,
     orphan_lifetime: Duration,
+    /// Each shard serves and sweeps only its own.
+    shard: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -61,8 +68,14 @@ pub(super) fn media_source(source: &ImageSource) -> Source {
 }
 
 impl Attachments {
-    pub fn new(store: Arc<dyn Store>, media: Media, namespace: String, orphan_lifetime: Duration) -> Self {
-        Self { store, media, namespace, orphan_lifetime }
+    pub fn new(store: Arc<dyn Store>, media: Media, settings: &ControllerSettings, shard: Option<String>) -> Self {
+        Self {
+            store,
+            media,
+            namespace: settings.own_namespace.clone(),
+            orphan_lifetime: settings.orphan_lifetime,
+            shard,
+        }
     }
 
     pub async fn serve_stored(&self) -> Result<(), StoreError> {
@@ -74,13 +87,25 @@ impl Attachments {
 
     /// Keeps the media server in step with a Secret. Returns false if it is not an attachment.
     pub fn follow(&self, secret: &Object, deleted: bool) -> bool {
-        let own = (secret.metadata.namespace == self.namespace).then(|| secret.parse().ok()).flatten();
-        let Some(record) = own.as_deref().and_then(record_of) else { return false };
+        let Some(record) = self.own_record(secret) else { return false };
         match &record.served {
             Some(served) if deleted => self.media.detach(&served.token),
             _ => self.serve(&record),
         }
         true
+    }
+
+    /// The token of an image that this shard serves, and how much of it is known to have been read.
+    pub fn stored_reads(&self, secret: &Object) -> Option<(String, u64)> {
+        let record = self.own_record(secret)?;
+        Some((record.served?.token, record.attachment.bytes_read))
+    }
+
+    pub async fn store_reads_in(&self, key: &Key) -> Result<(), StoreError> {
+        let Some(secret) = self.store.read::<Secret>(&key.namespace, &key.name).await? else { return Ok(()) };
+        let Some(mut record) = record_of(&secret) else { return Ok(()) };
+        self.count_reads(&mut record);
+        self.write(&secret, &record).await
     }
 
     pub async fn of(&self, host: &ObjectMeta) -> Result<PerDrive<Option<Attachment>>, StoreError> {
@@ -98,12 +123,13 @@ impl Attachments {
         served: Option<Served>,
     ) -> Result<(), StoreError> {
         let mut secret = Secret {
-            metadata: ObjectMeta::named(&self.namespace, &secret_name(host, attachment.source.drive)),
+            metadata: ObjectMeta::named(&self.namespace, &self.secret_name(host, attachment.source.drive).await?),
             r#type: Some(SECRET_TYPE.to_owned()),
             ..Secret::default()
         };
         let (host_namespace, host_name, host_uid) = (host.namespace.clone(), host.name.clone(), host.uid.clone());
         secret.metadata.annotations.insert("metald.io/host".to_owned(), format!("{host_namespace}/{host_name}"));
+        secret.metadata.labels.extend(self.shard.clone().map(|shard| (SHARD_LABEL.to_owned(), shard)));
         let record = Record { host_namespace, host_name, host_uid, attachment, served, orphaned_at: None };
         secret.set_text(DATA_KEY, &serde_json::to_string(&record)?);
         self.store.insert(&secret).await?;
@@ -139,10 +165,14 @@ impl Attachments {
         Ok(Some(record.attachment))
     }
 
+    pub fn sweep_pause(&self) -> Duration {
+        (self.orphan_lifetime / 4).min(LONGEST_SWEEP_PAUSE)
+    }
+
     pub async fn expire_orphans(&self) {
         let expiry_begins = Instant::now() + self.orphan_lifetime.min(LONGEST_START_GRACE);
         loop {
-            tokio::time::sleep((self.orphan_lifetime / 4).min(LONGEST_SWEEP_PAUSE)).await;
+            tokio::time::sleep(self.sweep_pause()).await;
             for secret in self.store.list(Kind::Secret, Some(&self.namespace)).await.unwrap_or_default() {
                 if let Err(error) = self.sweep(secret, Instant::now() >= expiry_begins).await {
                     tracing::debug!(%error, "an attachment is left for the next sweep");
@@ -152,11 +182,14 @@ impl Attachments {
     }
 
     async fn sweep(&self, secret: Arc<Object>, may_expire: bool) -> Result<(), StoreError> {
+        let Some(mut record) = self.own_record(&secret) else { return Ok(()) };
         let secret = Stored::<Secret>::parse(secret)?;
-        let Some(mut record) = record_of(&secret) else { return Ok(()) };
         let key = Key::new(Kind::BareMetalHost, &record.host_namespace, &record.host_name);
         let host = self.store.get(&key).await?;
-        if host.is_some_and(|host| host.metadata.uid == record.host_uid && host.metadata.annotation(DETACHED).is_none())
+        if let Some(host) = host
+            && host.metadata.uid == record.host_uid
+            && host.metadata.annotation(DETACHED).is_none()
+            && self.secret_name(&host.metadata, record.attachment.source.drive).await? == secret.metadata.name
         {
             record.orphaned_at = None;
             return self.write(&secret, &record).await;
@@ -190,7 +223,8 @@ impl Attachments {
     }
 
     async fn read(&self, host: &ObjectMeta, drive: Drive) -> Result<Option<(Stored<Secret>, Record)>, StoreError> {
-        let Some(secret) = self.store.read::<Secret>(&self.namespace, &secret_name(host, drive)).await? else {
+        let Some(secret) = self.store.read::<Secret>(&self.namespace, &self.secret_name(host, drive).await?).await?
+        else {
             return Ok(None);
         };
         let damaged = || StoreError::Malformed(format!("{} is damaged; delete it", secret.object.key()));
@@ -204,12 +238,23 @@ impl Attachments {
         next.set_text(DATA_KEY, &serde_json::to_string(record)?);
         self.store.save(secret, &next, Part::Main).await.map(drop)
     }
-}
 
-fn secret_name(host: &ObjectMeta, drive: Drive) -> String {
-    match drive {
-        Drive::Boot => format!("boot-image-{}", host.uid),
-        Drive::Data => format!("data-image-{}", host.uid),
+    fn own_record(&self, secret: &Object) -> Option<Record> {
+        let ObjectMeta { namespace, labels, .. } = &secret.metadata;
+        let is_own = *namespace == self.namespace && labels.get(SHARD_LABEL) == self.shard.as_ref();
+        record_of(is_own.then(|| secret.parse().ok())??.as_ref())
+    }
+
+    /// A host that comes back to a shard may run another image by then, so each stay has its own Secrets.
+    async fn secret_name(&self, host: &ObjectMeta, drive: Drive) -> Result<String, StoreError> {
+        let name = match drive {
+            Drive::Boot => format!("boot-image-{}", host.uid),
+            Drive::Data => format!("data-image-{}", host.uid),
+        };
+        let Some(shard) = &self.shard else { return Ok(name) };
+        let record = self.store.read::<HostProgress>(&host.namespace, &host.name).await?;
+        let moves = record.and_then(|record| Some(tenure_of(&record, &host.uid)?.moves)).unwrap_or_default();
+        Ok(format!("{name}-{shard}-{moves}"))
     }
 }
 

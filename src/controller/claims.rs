@@ -87,6 +87,18 @@ impl Claims {
         self.0.lock().release(key);
     }
 
+    /// In words, which are the same in every shard.
+    pub fn held_by(&self, key: &Key) -> Vec<String> {
+        let in_words = |claim: &Claim| match claim {
+            Claim::System { endpoint, path } => format!("system {endpoint}{path}"),
+            Claim::Identity { uuid, serial_number } => {
+                format!("the machine with UUID {uuid} and serial number {:?}", serial_number.as_deref().unwrap_or(""))
+            }
+            Claim::BootMac(mac) => format!("the machine with boot MAC address {mac}"),
+        };
+        self.0.lock().held.get(key).into_iter().flatten().map(in_words).collect()
+    }
+
     pub fn is_owner(&self, key: &Key) -> bool {
         self.0.lock().held.contains_key(key)
     }

@@ -75,6 +75,10 @@ pub(super) fn is_marked_for(secret: &ObjectMeta, host: &ObjectMeta) -> bool {
     secret.is_deleting() || (is_owned && secret.has_finalizer(FINALIZER) && secret.labels.contains_key(LABEL.0))
 }
 
+fn is_leaving(host: &BareMetalHost) -> bool {
+    host.metadata.is_deleting() && host.status.provisioning.state == State::Deleting
+}
+
 impl SecretKeeper {
     pub fn new(store: Arc<dyn Store>) -> Self {
         Self { store, index: Mutex::default() }
@@ -82,10 +86,7 @@ impl SecretKeeper {
 
     /// Records which Secret a host names, if it still exists. Returns the one that it has stopped using.
     pub fn note_host(&self, key: &Key, host: Option<&BareMetalHost>) -> Option<Key> {
-        let host = host.filter(|host| {
-            let is_leaving = host.metadata.is_deleting() && host.status.provisioning.state == State::Deleting;
-            !host.spec.credentials_name().is_empty() && !is_leaving
-        });
+        let host = host.filter(|host| !host.spec.credentials_name().is_empty() && !is_leaving(host));
         let mut index = self.index.lock();
         let secret = host.map(|host| Key::new(Kind::Secret, &key.namespace, host.spec.credentials_name()));
         let earlier = index.secret_of.remove(key).filter(|earlier| Some(earlier) != secret.as_ref());
@@ -126,11 +127,32 @@ impl SecretKeeper {
             let Some(secret) = self.store.read::<Secret>(&key.namespace, &key.name).await? else { return Ok(()) };
             let mut next = secret.to_edit();
             self.mark(key, &mut next.metadata);
+            self.keep_unseen_owners(&secret.metadata, &mut next.metadata).await?;
             match self.store.save(&secret, &next, Part::Main).await {
                 Err(error) if error.is_race() => {}
                 result => return result.map(drop),
             }
         }
+    }
+
+    /// Another shard may have marked the Secret for a host that this one has not heard of yet.
+    async fn keep_unseen_owners(&self, stored: &ObjectMeta, next: &mut ObjectMeta) -> Result<(), StoreError> {
+        let is_released = stored.has_finalizer(FINALIZER) && !next.has_finalizer(FINALIZER);
+        for owner in stored.owner_references.iter().filter(|owner| owner.kind == Kind::BareMetalHost.name()) {
+            if (is_released || !next.is_owned_by(&owner.uid))
+                && let Some(host) =
+                    self.store.get_latest(&Key::new(Kind::BareMetalHost, &stored.namespace, &owner.name)).await?
+                && let Ok(host) = host.parse::<BareMetalHost>()
+                && (&host.metadata.uid, host.spec.credentials_name()) == (&owner.uid, stored.name.as_str())
+                && !is_leaving(&host)
+            {
+                next.finalizers.clone_from(&stored.finalizers);
+                if !next.is_owned_by(&owner.uid) {
+                    next.owner_references.push(owner.clone());
+                }
+            }
+        }
+        Ok(())
     }
 
     fn mark(&self, key: &Key, secret: &mut ObjectMeta) {

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::shard::Shard;
 use crate::lifecycle::HostEvent;
 use crate::resources::core::{Event, EventSource};
 use crate::resources::host::BareMetalHost;
@@ -10,6 +11,19 @@ use crate::resources::meta::{ObjectMeta, ObjectReference};
 use crate::store::{Store, StoreError};
 
 const SOURCE: &str = "metal3-baremetal-controller";
+
+/// Says why a shard does not drive a host, once for each reason.
+pub(super) async fn explain(
+    store: &(dyn Store + 'static),
+    shard: &Shard,
+    host: &BareMetalHost,
+    reason: &'static str,
+    message: String,
+) {
+    if shard.explained.lock().insert((host.metadata.uid.clone(), reason)) {
+        publish(store, host, HostEvent { reason, message, warning: true }).await;
+    }
+}
 
 /// An event that cannot be stored is logged and dropped: it must not hold up the host.
 pub(super) async fn publish(store: &(dyn Store + 'static), host: &BareMetalHost, what: HostEvent) {

@@ -7,10 +7,13 @@ mod claims;
 mod credentials;
 mod dispatch;
 mod events;
+mod fence;
 mod host;
 pub mod inert;
 mod metrics;
 mod pacing;
+mod replica;
+pub mod shard;
 mod subscriptions;
 mod workers;
 
@@ -26,6 +29,8 @@ use self::claims::Claims;
 use self::credentials::SecretKeeper;
 use self::metrics::Metrics;
 use self::pacing::Pacing;
+pub use self::replica::Replica;
+use self::shard::Shard;
 use crate::bmc::Bmcs;
 use crate::lifecycle::Policy;
 use crate::media::Media;
@@ -53,7 +58,9 @@ struct Shared {
     attachments: Attachments,
     claims: Claims,
     secrets: SecretKeeper,
-    metrics: Metrics,
+    metrics: Arc<Metrics>,
+    /// `None` with the embedded store, where every host is ours.
+    shard: Option<Arc<Shard>>,
     pacing: Pacing,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -70,18 +77,32 @@ impl Controller {
         media: Media,
         registry: &mut Registry,
     ) -> Result<Self, StoreError> {
-        let attachments =
-            Attachments::new(store.clone(), media.clone(), settings.own_namespace, settings.orphan_lifetime);
-        attachments.serve_stored().await?;
+        let controller =
+            Self::assemble(&settings, store, bmcs, media, Metrics::register(registry).into(), None).await?;
+        controller.0.attachments.serve_stored().await?;
+        Ok(controller)
+    }
+
+    async fn assemble(
+        settings: &ControllerSettings,
+        store: Arc<dyn Store>,
+        bmcs: Bmcs,
+        media: Media,
+        metrics: Arc<Metrics>,
+        shard: Option<Arc<Shard>>,
+    ) -> Result<Self, StoreError> {
+        let shard_name = shard.as_ref().map(|shard| shard.name.clone());
+        let attachments = Attachments::new(store.clone(), media.clone(), settings, shard_name);
         Ok(Self(Arc::new(Shared {
             claims: Claims::restore(&*store).await?,
             secrets: SecretKeeper::new(store.clone()),
-            metrics: Metrics::register(registry),
             pacing: Pacing::new(),
-            policy: settings.policy,
+            policy: settings.policy.clone(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
             attachments,
+            metrics,
+            shard,
             store,
             bmcs,
             media,

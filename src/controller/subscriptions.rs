@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::shard::Standing;
 use super::workers::Bell;
 use super::{STORE_RETRY, Shared, credentials};
 use crate::bmc::Bmc;
@@ -12,8 +13,10 @@ use crate::resources::annotations::{DETACHED, HOLD, PAUSED};
 use crate::resources::companions::{BmcEventSubscription, SUBSCRIPTION_FINALIZER};
 use crate::resources::core::Secret;
 use crate::resources::host::BareMetalHost;
+use crate::resources::kind::Kind;
 use crate::resources::meta::Time;
-use crate::store::{Part, StoreError, Stored};
+use crate::resources::progress::HostProgress;
+use crate::store::{Key, Part, StoreError, Stored};
 
 /// An ID means nothing on another BMC, and a host's name can come to stand for another machine.
 const SUBSCRIBED_AT: &str = "metald.io/subscribed-at";
@@ -44,6 +47,12 @@ pub(super) async fn run(shared: Arc<Shared>, mut bell: Bell) {
             tokio::time::sleep(STORE_RETRY).await;
             continue;
         };
+        if let Some(subscription) = &found
+            && !is_ours(&shared, subscription).await.unwrap_or(false)
+        {
+            shared.stop.run_until_cancelled(tokio::time::sleep(HOST_RECHECK)).await;
+            continue;
+        }
         let result = match &found {
             Some(subscription) if subscription.metadata.is_deleting() => withdraw(&shared, subscription).await,
             Some(subscription) => subscribe(&shared, subscription).await,
@@ -81,6 +90,18 @@ pub(super) async fn run(shared: Arc<Shared>, mut bell: Bell) {
         };
         shared.stop.run_until_cancelled(tokio::time::timeout(pause, edited)).await;
     }
+}
+
+/// It goes with its host. Without one, all shards do the same with it, and none contacts a BMC.
+async fn is_ours(shared: &Shared, subscription: &BmcEventSubscription) -> Result<bool, StoreError> {
+    let Some(shard) = &shared.shard else { return Ok(true) };
+    let key = Key::new(Kind::BareMetalHost, &subscription.metadata.namespace, &subscription.spec.host_name);
+    let Some(host) = host_of(shared, subscription).await? else {
+        let would_be_dropped = subscription.metadata.is_deleting() && !subscription.status.subscription_id.is_empty();
+        return Ok(!would_be_dropped || shared.store.get_latest(&key).await?.is_none());
+    };
+    let record = shared.store.read::<HostProgress>(&key.namespace, &key.name).await?;
+    Ok(matches!(shard.standing(&host, record.as_deref()), Standing::Drive(_)))
 }
 
 async fn subscribe(shared: &Shared, stored: &Stored<BmcEventSubscription>) -> Result<(), Setback> {

@@ -1,6 +1,8 @@
 //! Puts the daemon together, starts it and stops it.
 
 mod data_dir;
+mod in_cluster;
+mod leading;
 mod ports;
 mod settings;
 mod values;
@@ -18,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::data_dir::DataDir;
 pub use self::data_dir::default_data_dir;
+use self::in_cluster::Cluster;
 use self::ports::Ports;
 pub use self::settings::{LogLevel, Settings};
 pub use self::values::{MediaUrl, Period};
@@ -37,16 +40,35 @@ const DEFAULT_ORPHAN_LIFETIME: Duration = Duration::from_hours(7 * 24);
 const DEFAULT_PROVISIONING_ATTEMPTS: u32 = 5;
 
 pub struct Daemon {
-    store: EmbeddedStore,
+    /// `None` with a cluster.
+    store: Option<EmbeddedStore>,
     /// The API and the controller, which stop first.
-    workers: (JoinSet<()>, CancellationToken),
+    workers: Group,
     /// Machines read their ISOs until the last moment.
-    media_servers: (JoinSet<()>, CancellationToken),
+    servers: Group,
     data_dir: DataDir,
+}
+
+/// Tasks that stop together, and not before.
+#[derive(Default)]
+struct Group {
+    tasks: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl Group {
+    /// For work that runs until it is dropped.
+    fn spawn_endless(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        let stop = self.stop.clone();
+        self.tasks.spawn(async move {
+            stop.run_until_cancelled(work).await;
+        });
+    }
 }
 
 impl Daemon {
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
+        in_cluster::check_settings(&settings)?;
         let folder = settings.data_dir.clone().or_else(default_data_dir);
         let data_dir = DataDir::open(&folder.context("there is no home folder; name a data folder with --data-dir")?)?;
         let ports = Ports::open(&settings)?;
@@ -59,45 +81,47 @@ impl Daemon {
         let media = Media::open(MediaSettings {
             cache_dir: data_dir.path.join("cache"),
             cache_limit: settings.cache_limit.map_or(DEFAULT_CACHE_LIMIT, |size| size.0),
-            guard,
+            guard: guard.clone(),
             ca_bundle_pem: read_bundle(settings.image_ca_file.as_deref())?,
             http_address: media_address,
             https_address: media_tls_address,
             url: settings.media_url.clone().map(|url| url.0),
         })?;
-        let pki = Pki::load_or_create(&data_dir.path.join("keys"))?;
+        let cluster = if settings.uses_cluster() { Some(Cluster::join(&settings, &guard).await?) } else { None };
+        let pki = match &cluster {
+            Some(cluster) => cluster.pki.clone(),
+            None => Pki::load_or_create(&data_dir.path.join("keys"))?,
+        };
         let media_identity = match pair(&settings.media_tls_cert_file, &settings.media_tls_key_file, "--media-tls")? {
             Some((certificate, key)) => pki::identity_from_files(&certificate, &key)?,
             None => pki.identity(&media_names(&settings, media_tls_address))?,
         };
         let media_tls = pki::server_config(media_identity, None)?;
 
-        let store = EmbeddedStore::open(&data_dir.path.join("store"), &data_dir.path.join("keys/store.key"))?;
-        let mut registry = Registry::default();
-        let controller = Controller::load(
-            controller_settings(&settings),
-            Arc::new(store.clone()),
-            bmcs,
-            media.clone(),
-            &mut registry,
-        )
-        .await?;
-        let api = Api::new(api_settings(settings, &data_dir.path)?, api_address, store.clone(), &pki, registry.into())
-            .await?;
+        let (mut workers, mut servers) = (Group::default(), Group::default());
+        let (store, images) = if let Some(cluster) = cluster {
+            (None, cluster.start(&settings, ports.api, (bmcs, media), &mut workers, &mut servers).await?)
+        } else {
+            let store = EmbeddedStore::open(&data_dir.path.join("store"), &data_dir.path.join("keys/store.key"))?;
+            let (mut registry, shared) = (Registry::default(), Arc::new(store.clone()));
+            let controller =
+                Controller::load(controller_settings(&settings), shared, bmcs, media.clone(), &mut registry).await?;
+            let api_settings = api_settings(settings, &data_dir.path)?;
+            let api = Api::new(api_settings, api_address, store.clone(), &pki, registry.into()).await?;
+            workers.tasks.spawn(controller.run(workers.stop.clone()));
+            workers.tasks.spawn(api.serve(ports.api, workers.stop.clone()));
+            (Some(store), media.router())
+        };
+        servers.tasks.spawn(listener::serve(ports.media, None, images.clone(), servers.stop.clone()));
+        servers.tasks.spawn(listener::serve(ports.media_tls, Some(media_tls), images, servers.stop.clone()));
 
-        let (mut servers, stop_servers) = (JoinSet::new(), CancellationToken::new());
-        servers.spawn(listener::serve(ports.media, None, media.router(), stop_servers.clone()));
-        servers.spawn(listener::serve(ports.media_tls, Some(media_tls), media.router(), stop_servers.clone()));
-        let (mut workers, stop_workers) = (JoinSet::new(), CancellationToken::new());
-        workers.spawn(controller.run(stop_workers.clone()));
-        workers.spawn(api.serve(ports.api, stop_workers.clone()));
-
-        let daemon = Self { store, workers: (workers, stop_workers), media_servers: (servers, stop_servers), data_dir };
+        let daemon = Self { store, workers, servers, data_dir };
+        let kubeconfig = daemon.store.is_some().then(|| daemon.kubeconfig_path());
         tracing::info!(
             api = %api_address,
             media = %media_address,
             media_tls = %media_tls_address,
-            kubeconfig = %daemon.kubeconfig_path().display(),
+            kubeconfig = kubeconfig.as_ref().map(|path| tracing::field::display(path.display())),
             "metald is ready"
         );
         Ok(daemon)
@@ -110,14 +134,14 @@ impl Daemon {
     /// Resolves if the daemon cannot go on. A restart is the remedy.
     pub async fn failure(&mut self) -> anyhow::Error {
         tokio::select! {
-            error = self.store.failure() => error.into(),
-            _ = self.workers.0.join_next() => anyhow!("the API or the controller has stopped"),
-            _ = self.media_servers.0.join_next() => anyhow!("the media server has stopped"),
+            Some(error) = async { Some(self.store.as_ref()?.failure().await) } => error.into(),
+            _ = self.workers.tasks.join_next() => anyhow!("the API or the controller has stopped"),
+            _ = self.servers.tasks.join_next() => anyhow!("the media server has stopped"),
         }
     }
 
     pub async fn stop(self) {
-        for (mut tasks, stop) in [self.workers, self.media_servers] {
+        for Group { mut tasks, stop } in [self.workers, self.servers] {
             stop.cancel();
             while tasks.join_next().await.is_some() {}
         }
@@ -130,7 +154,7 @@ fn controller_settings(settings: &Settings) -> ControllerSettings {
             boot_once: settings.boot_once.unwrap_or_default(),
             provisioning_attempts: settings.provisioning_attempts.unwrap_or(DEFAULT_PROVISIONING_ATTEMPTS),
         },
-        own_namespace: SYSTEM_NAMESPACE.to_owned(),
+        own_namespace: settings.own_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE).to_owned(),
         orphan_lifetime: settings.orphan_lifetime.map_or(DEFAULT_ORPHAN_LIFETIME, |period| period.0),
     }
 }

@@ -22,11 +22,13 @@ pub(super) struct Ports {
 
 impl Ports {
     pub fn open(settings: &Settings) -> anyhow::Result<Self> {
-        let api = settings.api_listen.unwrap_or((Ipv4Addr::LOCALHOST, API_PORT).into());
-        let media = settings.media_listen.unwrap_or_else(|| match Socket::new(Domain::IPV6, Type::STREAM, None) {
-            Ok(_) => (Ipv6Addr::UNSPECIFIED, MEDIA_PORT).into(),
-            Err(_) => (Ipv4Addr::UNSPECIFIED, MEDIA_PORT).into(),
-        });
+        let anywhere = |port| match Socket::new(Domain::IPV6, Type::STREAM, None) {
+            Ok(_) => SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)),
+            Err(_) => (Ipv4Addr::UNSPECIFIED, port).into(),
+        };
+        let api = if settings.is_in_pod() { anywhere(API_PORT) } else { (Ipv4Addr::LOCALHOST, API_PORT).into() };
+        let api = settings.api_listen.unwrap_or(api);
+        let media = settings.media_listen.unwrap_or_else(|| anywhere(MEDIA_PORT));
         let next_port = if media.port() == 0 { 0 } else { media.port().saturating_add(1) };
         let media_tls = settings.media_tls_listen.unwrap_or((media.ip(), next_port).into());
         let open = |address, flag| {

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::values::{ByteSize, MediaUrl, Period};
+use crate::resources::labels::LabelSelector;
 use crate::resources::text::quoted;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -28,7 +29,7 @@ pub struct Settings {
     #[arg(long, env = "METALD_LOG_LEVEL", value_name = "LEVEL")]
     pub log_level: Option<LogLevel>,
 
-    /// The HTTPS API's address [default: 127.0.0.1:7443]
+    /// The HTTPS API's address [default: 127.0.0.1:7443, or all addresses with --in-cluster]
     #[arg(long, env = "METALD_API_LISTEN", value_name = "ADDR", help_heading = "API")]
     pub api_listen: Option<SocketAddr>,
 
@@ -104,6 +105,40 @@ pub struct Settings {
     /// How long the ISO of a detached or deleted host is served after its last read [default: 7d]
     #[arg(long, env = "METALD_ORPHAN_LIFETIME", value_name = "TIME", help_heading = "Images")]
     pub orphan_lifetime: Option<Period>,
+
+    /// Keep objects in this cluster, not in the embedded store
+    #[arg(long, env = "METALD_KUBECONFIG", value_name = "FILE", help_heading = "Cluster")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// Keep objects in the cluster of this pod, as its service account. Needs --media-url [default: false]
+    #[arg(long, env = "METALD_IN_CLUSTER", value_name = "BOOL", help_heading = "Cluster")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub in_cluster: Option<bool>,
+
+    /// Work only in this namespace. Repeatable [default: all]
+    #[arg(long, env = "METALD_WATCH_NAMESPACE", value_name = "NS", value_delimiter = ',', help_heading = "Cluster")]
+    pub watch_namespace: Option<Vec<String>>,
+
+    /// Where Leases, shared keys and attachments are kept [default: metald-system]
+    #[arg(long, env = "METALD_OWN_NAMESPACE", value_name = "NS", help_heading = "Cluster")]
+    pub own_namespace: Option<String>,
+
+    /// The shard that this daemon is a replica of [default: default]
+    #[arg(long, env = "METALD_SHARD", value_name = "NAME", help_heading = "Cluster")]
+    pub shard: Option<String>,
+
+    /// The shard's hosts, as a label selector [default: all]
+    #[arg(long, env = "METALD_SELECTOR", value_name = "LABELS", help_heading = "Cluster")]
+    pub selector: Option<LabelSelector>,
+
+    /// Drive hosts that baremetal-operator has managed, once it has stopped [default: false]
+    #[arg(long, env = "METALD_TAKE_OVER", value_name = "BOOL", help_heading = "Cluster")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub take_over: Option<bool>,
+
+    /// The ValidatingWebhookConfiguration whose caBundle is kept filled in
+    #[arg(long, env = "METALD_WEBHOOK_NAME", value_name = "NAME", help_heading = "Cluster")]
+    pub webhook_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Deserialize)]
@@ -123,6 +158,14 @@ pub struct SettingsFileError {
 }
 
 impl Settings {
+    pub fn is_in_pod(&self) -> bool {
+        self.in_cluster.unwrap_or_default()
+    }
+
+    pub fn uses_cluster(&self) -> bool {
+        self.is_in_pod() || self.kubeconfig.is_some()
+    }
+
     /// Fills what is unset from a TOML file, whose keys are the flags' names. Its paths start from its own folder.
     pub fn or_file(self, path: &Path) -> Result<Self, SettingsFileError> {
         let unreadable = |cause: String| SettingsFileError { place: path.display().to_string(), cause };
@@ -151,7 +194,8 @@ impl Settings {
         }
         Ok(merged!(
             data_dir, tls_cert_file, tls_key_file, client_ca_file, htpasswd_file, roles_file, bmc_ca_file,
-            media_tls_cert_file, media_tls_key_file, image_ca_file;
+            media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig;
+            in_cluster, watch_namespace, own_namespace, shard, selector, take_over, webhook_name,
             allow_network, log_level, api_listen, api_name, event_lifetime, boot_once, provisioning_attempts,
             media_listen, media_tls_listen, media_url, cache_limit, orphan_lifetime
         ))

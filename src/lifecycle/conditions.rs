@@ -13,6 +13,7 @@ use crate::resources::progress::Boots;
 use crate::resources::text::{byte_size, url_origin};
 
 const FIELDS_IGNORED: &str = "FieldsIgnored";
+const SHARD_CONFLICT: &str = "ShardConflict";
 const HEALTHY: &str = "Healthy";
 const NOT_SERVED: &str = "metald no longer has the ISO that is in the drive, so the machine cannot read it; unless it \
                           boots once, a reboot through metald fetches and attaches the image again";
@@ -33,6 +34,21 @@ pub fn with_image_reads(host: &BareMetalHost, attachment: &Attachment, now: Time
             set_image_read(next, attachment, now);
             keep_generation(next, host, IMAGE_READ);
         }
+    })
+}
+
+/// The host with its `ShardConflict` condition naming the `rivals` that select it besides `shard`, if any do.
+pub fn with_rival_shards(host: &BareMetalHost, shard: &str, rivals: &[String], now: Timestamp) -> BareMetalHost {
+    edited(host, now, |host| match rivals {
+        // A first status would shut out the one that a status annotation brings.
+        [_, ..] if host.status.last_updated.is_some() => {
+            let message = format!(
+                "shard {shard} drives the host, but it is also selected by shard {}; change its labels or a --selector",
+                rivals.join(", ")
+            );
+            set(host, SHARD_CONFLICT, Truth::True, "SelectedTwice", &message, now);
+        }
+        _ => remove(host, SHARD_CONFLICT),
     })
 }
 
@@ -178,8 +194,8 @@ impl Pass<'_> {
                     _ => "it is not booted again",
                 };
                 let message = format!(
-                    "the drive holds an ISO from {origin}, which metald did not attach; keep that server running while \
-                     the machine needs it; {next}"
+                    "the drive holds an ISO from {origin}, which this metald did not attach; keep that server running \
+                     while the machine needs it; {next}"
                 );
                 self.set_condition(IMAGE_READ, Truth::Unknown, "ForeignImage", &message);
             }

@@ -25,7 +25,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-pub use self::conditions::{with_image_reads, with_wait};
+pub use self::conditions::{with_image_reads, with_rival_shards, with_wait};
 pub use self::facts::*;
 use self::pass::{Flow, Pass};
 pub use self::step::*;

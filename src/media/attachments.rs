@@ -31,6 +31,8 @@ pub struct Attachments {
     cache: Arc<Cache>,
     fetcher: Arc<Fetcher>,
     by_token: RwLock<HashMap<String, Arc<Attachment>>>,
+    /// Rings when an attachment is added, and when its image arrives.
+    arrivals: watch::Sender<()>,
 }
 
 pub struct Attachment {
@@ -43,16 +45,50 @@ pub struct Attachment {
 
 impl Attachments {
     pub fn new(cache: Arc<Cache>, fetcher: Arc<Fetcher>) -> Self {
-        Self { cache, fetcher, by_token: RwLock::default() }
+        Self { cache, fetcher, by_token: RwLock::default(), arrivals: watch::Sender::default() }
     }
 
     pub fn get(&self, token: &str) -> Option<Arc<Attachment>> {
         self.by_token.read().get(token).cloned()
     }
 
+    /// Resolves once the token is attached.
+    pub async fn announced(&self, token: &str) -> Arc<Attachment> {
+        self.once(|| self.get(token)).await
+    }
+
+    /// Resolves once the attachment's image is in the cache.
+    pub async fn fetched(&self, attachment: &Attachment) -> CachedImage {
+        self.once(|| attachment.image.get().cloned()).await
+    }
+
+    async fn once<T>(&self, found: impl Fn() -> Option<T>) -> T {
+        let mut arrivals = self.arrivals.subscribe();
+        loop {
+            if let Some(found) = found() {
+                return found;
+            }
+            // The sender lives as long as `self`.
+            let _ = arrivals.changed().await;
+        }
+    }
+
+    /// Resolves once every attachment's image is in the cache.
+    pub async fn all_fetched(&self) {
+        self.once(|| self.by_token.read().values().all(|it| it.image.get().is_some()).then_some(())).await;
+    }
+
     pub fn attach(&self, token: &str, digest: &str, source: &Source, reads: Reads) {
         let mut by_token = self.by_token.write();
-        if by_token.get(token).is_some_and(|attached| attached.pin.digest() == digest) {
+        if let Some(attached) = by_token.get(token).filter(|attached| attached.pin.digest() == digest) {
+            // Another replica has been read.
+            attached.reads.send_if_modified(|own| {
+                let is_ahead = reads.bytes > own.bytes;
+                if is_ahead {
+                    *own = Reads { bytes: reads.bytes, last: reads.last.max(own.last) };
+                }
+                is_ahead
+            });
             return;
         }
         let attachment = Arc::new(Attachment {
@@ -67,9 +103,11 @@ impl Attachments {
         }
         // The digest is the check now: the source's checksum file may have moved on since.
         let source = Source { checksum: digest.to_owned(), checksum_type: None, ..source.clone() };
-        let fetcher = self.fetcher.clone();
+        let (fetcher, arrivals) = (self.fetcher.clone(), self.arrivals.clone());
+        arrivals.send_replace(());
         tokio::spawn(async move {
             attachment.detached.run_until_cancelled(attachment.restore(&fetcher, source)).await;
+            arrivals.send_replace(());
         });
     }
 

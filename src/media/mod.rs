@@ -119,7 +119,7 @@ impl Media {
         self.address.url(token, bmc, tls).await
     }
 
-    /// Serves and pins an image, counting on from `reads`. Repeating the call changes nothing.
+    /// Serves and pins an image, counting on from `reads`. Repeating the call can only raise the count.
     ///
     /// An image that is not in the cache is fetched from `source`, and served only if its digest is the same.
     pub fn attach(&self, token: &str, digest: &str, source: &Source, reads: Reads) {
@@ -142,7 +142,19 @@ impl Media {
     }
 
     pub fn router(&self) -> axum::Router {
-        server::router(self.attachments.clone(), self.address.path_prefix())
+        server::router(self.attachments.clone(), self.address.path_prefix(), None)
+    }
+
+    /// For one of several servers behind one URL, which may be asked for an image a moment before it hears of it.
+    ///
+    /// `is_current` says whether an attachment that is still unknown then can be taken not to exist.
+    pub fn replica_router(&self, is_current: impl Fn() -> bool + Send + Sync + 'static) -> axum::Router {
+        server::router(self.attachments.clone(), self.address.path_prefix(), Some(Box::new(is_current)))
+    }
+
+    /// Resolves once every attached image is in the cache.
+    pub async fn all_fetched(&self) {
+        self.attachments.all_fetched().await;
     }
 }
 

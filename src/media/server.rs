@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -17,6 +18,7 @@ use http::header::{
 use http::{HeaderMap, Method, StatusCode, Uri};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use super::attachments::{Attachment, Attachments};
 use super::blocking;
@@ -28,41 +30,64 @@ const SMALLEST_PIECE: u64 = 16 << 10;
 const LARGEST_PIECE: u64 = 256 << 10;
 /// Each takes a thread.
 const MAX_DISK_READS: usize = 16;
+/// Some BMCs never ask twice, so a replica holds a request this long for its attachment, and then for its image.
+const ATTACHMENT_PATIENCE: Duration = Duration::from_secs(3);
+const IMAGE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Whether a replica's attachments are up to date.
+pub type IsCurrent = Box<dyn Fn() -> bool + Send + Sync>;
 
 struct Server {
     attachments: Arc<Attachments>,
     path_prefix: String,
     disk_reads: Semaphore,
     transfers: AtomicU64,
+    replica: Option<IsCurrent>,
 }
 
-pub fn router(attachments: Arc<Attachments>, path_prefix: &str) -> Router {
+pub fn router(attachments: Arc<Attachments>, path_prefix: &str, replica: Option<IsCurrent>) -> Router {
     Router::new().fallback(answer).with_state(Arc::new(Server {
         attachments,
         path_prefix: path_prefix.to_owned(),
         disk_reads: Semaphore::new(MAX_DISK_READS),
         transfers: AtomicU64::new(0),
+        replica,
     }))
 }
 
 impl Server {
-    fn attachment_at(&self, path: &str) -> Option<Arc<Attachment>> {
-        let (folder, token) = path.strip_suffix(".iso")?.rsplit_once('/')?;
+    async fn attachment_at(&self, path: &str) -> Result<Arc<Attachment>, Response> {
+        let not_found = || StatusCode::NOT_FOUND.into_response();
+        let named = path.strip_suffix(".iso").and_then(|path| path.rsplit_once('/'));
         // A proxy in front may or may not strip the prefix.
-        (folder.is_empty() || folder == self.path_prefix).then(|| self.attachments.get(token))?
+        let (_, token) =
+            named.filter(|(folder, _)| folder.is_empty() || *folder == self.path_prefix).ok_or_else(not_found)?;
+        let Some(is_current) = &self.replica else { return self.attachments.get(token).ok_or_else(not_found) };
+        let announced = timeout(ATTACHMENT_PATIENCE, self.attachments.announced(token)).await;
+        announced.map_err(|_| if is_current() { not_found() } else { try_later() })
+    }
+
+    async fn image_of(&self, attachment: &Attachment) -> Option<CachedImage> {
+        match attachment.image().await {
+            None if self.replica.is_some() => timeout(IMAGE_PATIENCE, self.attachments.fetched(attachment)).await.ok(),
+            image => image,
+        }
     }
 }
 
+fn try_later() -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "5")]).into_response()
+}
+
 async fn answer(State(server): State<Arc<Server>>, method: Method, uri: Uri, headers: HeaderMap) -> Response {
-    let Some(attachment) = server.attachment_at(uri.path()) else {
-        return StatusCode::NOT_FOUND.into_response();
+    let attachment = match server.attachment_at(uri.path()).await {
+        Ok(attachment) => attachment,
+        Err(refusal) => return refusal,
     };
     if method != Method::GET && method != Method::HEAD {
         return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")]).into_response();
     }
-    let Some(image) = attachment.image().await else {
-        return (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "5")]).into_response();
-    };
+    let Some(image) = server.image_of(&attachment).await else { return try_later() };
     let (size, etag) = (image.size(), format!("\"{}\"", image.digest()));
     let (status, span, content_range) = match wanted(&headers, &etag, size) {
         Wanted::Whole => (StatusCode::OK, 0..size, None),

@@ -60,17 +60,27 @@ impl Pki {
         // The certificate is written last, so a key alone was never in use.
         if !certificate_file.try_exists().map_err(|error| unusable(&certificate_file, &error))? {
             std::fs::create_dir_all(folder).map_err(|error| unusable(folder, &error))?;
-            let key = KeyPair::generate()?;
-            let certificate = ca_parameters().self_signed(&key)?;
-            for (path, pem) in [(&key_file, key.serialize_pem()), (&certificate_file, certificate.pem())] {
+            let (certificate, key) = Self::generate()?;
+            for (path, pem) in [(&key_file, key), (&certificate_file, certificate)] {
                 write_private(path, pem.as_bytes()).map_err(|error| unusable(path, &error))?;
             }
         }
         let read = |path: &Path| std::fs::read_to_string(path).map_err(|error| unusable(path, &error));
         let (ca_pem, key_pem) = (read(&certificate_file)?, read(&key_file)?);
-        let key = KeyPair::from_pem(&key_pem).map_err(|error| unusable(&key_file, &error))?;
-        parse_pair(&[ca_pem.clone(), key_pem]).map_err(|why| unusable(&certificate_file, &why))?;
-        let issuer = Issuer::from_ca_cert_pem(&ca_pem, key).map_err(|error| unusable(&certificate_file, &error))?;
+        KeyPair::from_pem(&key_pem).map_err(|error| unusable(&key_file, &error))?;
+        Self::from_pem(ca_pem, key_pem).map_err(|why| unusable(&certificate_file, &why))
+    }
+
+    /// A new CA's certificate and key, in PEM.
+    pub fn generate() -> Result<(String, String), PkiError> {
+        let key = KeyPair::generate()?;
+        Ok((ca_parameters().self_signed(&key)?.pem(), key.serialize_pem()))
+    }
+
+    pub fn from_pem(ca_pem: String, key_pem: String) -> Result<Self, String> {
+        let key = KeyPair::from_pem(&key_pem).map_err(|error| error.to_string())?;
+        parse_pair(&[ca_pem.clone(), key_pem])?;
+        let issuer = Issuer::from_ca_cert_pem(&ca_pem, key).map_err(|error| error.to_string())?;
         Ok(Self { ca_pem, issuer: Arc::new(issuer) })
     }
 

@@ -19,6 +19,31 @@ pub const PROGRESS_FINALIZER: &str = "metald.io/progress";
 pub struct HostProgress {
     pub metadata: ObjectMeta,
     pub spec: Progress,
+    pub shard: Option<Tenure>,
+}
+
+/// In a cluster: the shard that drives the host, or that did last.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tenure {
+    /// The shard's name.
+    pub name: String,
+    /// Where its Lease is.
+    pub namespace: String,
+    /// The host that it is about. A host with any other UID ignores it.
+    #[serde(rename = "hostUID")]
+    pub host_uid: String,
+    /// How often the host has gone from one shard to another.
+    pub moves: i32,
+    /// Whether the shard has let the host go.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub released: bool,
+    /// The names of the machine that this host owns, in all shards.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<String>,
+    /// The names that it is about to claim, unless another host has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bids: Vec<String>,
 }
 
 /// The record.

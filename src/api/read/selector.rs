@@ -1,15 +1,13 @@
 //! Label and field selectors.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use regex::Regex;
 use serde_json::value::RawValue;
 
 use crate::api::error::{ApiError, ApiResult};
 use crate::api::request::Query;
 use crate::resources::kind::Kind;
-use crate::resources::validation::names::{label_value, qualified_name};
+use crate::resources::labels::LabelSelector;
 use crate::store::Object;
 
 const MAX_TERMS: usize = 100;
@@ -29,16 +27,8 @@ const EVENT_FIELDS: &[&str] = &[
 ];
 
 pub struct Selector {
-    labels: Vec<(String, LabelTest)>,
+    labels: LabelSelector,
     fields: Vec<FieldTest>,
-}
-
-enum LabelTest {
-    Exists(bool),
-    In(BTreeSet<String>),
-    NotIn(BTreeSet<String>),
-    Above(i64),
-    Below(i64),
 }
 
 struct FieldTest {
@@ -49,8 +39,9 @@ struct FieldTest {
 
 impl Selector {
     pub fn parse(kind: Kind, query: &Query) -> ApiResult<Self> {
+        let labels = query.text("labelSelector").unwrap_or_default().parse();
         Ok(Self {
-            labels: parse_terms(query, "labelSelector", label_term)?,
+            labels: labels.map_err(|why| ApiError::bad_request(format!("labelSelector: {why}")))?,
             fields: parse_terms(query, "fieldSelector", |term| field_term(kind, term))?,
         })
     }
@@ -60,21 +51,8 @@ impl Selector {
     }
 
     pub fn matches(&self, object: &Object) -> bool {
-        self.labels.iter().all(|(key, test)| test.passes(object.metadata.labels.get(key)))
+        self.labels.matches(&object.metadata.labels)
             && self.fields.iter().all(|test| test.is_value_of(object) == test.equal)
-    }
-}
-
-impl LabelTest {
-    fn passes(&self, value: Option<&String>) -> bool {
-        let number = || value?.parse::<i64>().ok();
-        match self {
-            Self::Exists(wanted) => value.is_some() == *wanted,
-            Self::In(values) => value.is_some_and(|value| values.contains(value)),
-            Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
-            Self::Above(bound) => number().is_some_and(|number| number > *bound),
-            Self::Below(bound) => number().is_some_and(|number| number < *bound),
-        }
     }
 }
 
@@ -106,44 +84,21 @@ fn text_at(json: &[u8], path: &str) -> Option<String> {
     serde_json::from_slice(found?).ok()
 }
 
-/// Splits at commas that are neither escaped nor in parentheses.
+/// Splits at commas that are not escaped.
 fn parse_terms<T>(query: &Query, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> ApiResult<Vec<T>> {
     let Some(text) = query.text(name).filter(|text| !text.trim().is_empty()) else { return Ok(Vec::new()) };
-    let (mut in_list, mut escaped) = (false, false);
+    let mut escaped = false;
     let terms = text.split(|c| {
-        in_list = name == "labelSelector" && (c == '(' || (in_list && c != ')'));
-        let splits = c == ',' && !in_list && !escaped;
+        let splits = c == ',' && !escaped;
         escaped = c == '\\' && !escaped;
         splits
     });
-    let terms: Vec<_> = terms.filter(|term| name == "labelSelector" || !term.is_empty()).collect();
+    let terms: Vec<_> = terms.filter(|term| !term.is_empty()).collect();
     if terms.len() > MAX_TERMS {
         return Err(ApiError::bad_request(format!("{name} has more than {MAX_TERMS} terms")));
     }
     let parse = |term: &str| parse(term).map_err(|why| ApiError::bad_request(format!("{name}: in {term:?}: {why}")));
     terms.into_iter().map(parse).collect()
-}
-
-fn label_term(term: &str) -> Result<(String, LabelTest), String> {
-    static TERM: LazyLock<Result<Regex, regex::Error>> =
-        LazyLock::new(|| Regex::new(r"^(!?)\s*([^\s!=<>(),]+)(?:\s*(==?|!=|<|>)\s*(\S*)|\s+(in|notin)\s*\((.*)\))?$"));
-    let expected = "expected a form such as key, !key, key=value, key!=value or key in (a,b)";
-    let parts = TERM.as_ref().ok().and_then(|pattern| pattern.captures(term.trim())).ok_or(expected)?;
-    let part = |index| parts.get(index).map(|found| found.as_str());
-    let (is_negated, key, operand) = (&parts[1] == "!", &parts[2], part(4).or(part(6)).unwrap_or_default());
-    qualified_name(key).map_err(|rule| format!("the key {rule}"))?;
-    let values: BTreeSet<_> = operand.split(',').map(|value| value.trim().to_owned()).collect();
-    values.iter().try_for_each(|value| label_value(value)).map_err(|rule| format!("a value {rule}"))?;
-    let bound = || operand.parse().map_err(|_| "the value must be an integer");
-    let test = match part(3).or(part(5)) {
-        None => LabelTest::Exists(!is_negated),
-        Some(_) if is_negated => return Err(expected.to_owned()),
-        Some(">") => LabelTest::Above(bound()?),
-        Some("<") => LabelTest::Below(bound()?),
-        Some("!=" | "notin") => LabelTest::NotIn(values),
-        Some(_) => LabelTest::In(values),
-    };
-    Ok((key.to_owned(), test))
 }
 
 fn field_term(kind: Kind, term: &str) -> Result<FieldTest, String> {

@@ -30,6 +30,8 @@ pub enum Breakdown {
     WrongScheme,
     /// Other requests to this BMC took all the turns.
     Crowded,
+    /// The write was not sent.
+    NoPermit,
     Timeout,
     Cut,
     TooLarge {
@@ -156,6 +158,7 @@ impl Breakdown {
             Self::Crowded => {
                 (Transient, format!("is too slow with other requests to {purpose}; restart the BMC if this lasts"))
             }
+            Self::NoPermit => (Transient, format!("was not asked to {purpose}, since this metald no longer leads")),
             Self::Timeout => (
                 once_sent(Transient),
                 format!(

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{ACCEPT, ACCEPT_ENCODING, IF_MATCH};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_MATCH};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use reqwest::RequestBuilder;
 use rustls::ClientConfig;
+use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use url::Url;
@@ -13,6 +15,7 @@ use url::Url;
 use super::answer::Answer;
 use super::diagnosis::Breakdown;
 use super::request::{Effect, Request};
+use crate::bmc::Permit;
 use crate::bmc::weak_map::WeakMap;
 use crate::net::guard::NetworkGuard;
 use crate::resources::bmc_address::BmcAddress;
@@ -36,6 +39,7 @@ pub struct Http {
     trusting: reqwest::Client,
     limits: WeakMap<String, Limits>,
     parallel_reads: Semaphore,
+    permit: Option<Permit>,
 }
 
 /// Shared by all who use one host and port, whatever their login.
@@ -71,7 +75,19 @@ impl Http {
             guard,
             limits: WeakMap::default(),
             parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
+            permit: None,
         })
+    }
+
+    pub fn under(&self, permit: Permit) -> Self {
+        Self {
+            guard: self.guard.clone(),
+            verifying: self.verifying.clone(),
+            trusting: self.trusting.clone(),
+            limits: WeakMap::default(),
+            parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
+            permit: Some(permit),
+        }
     }
 }
 
@@ -178,9 +194,12 @@ impl Endpoint {
         if let Some(etag) = request.if_match.and_then(|etag| HeaderValue::from_str(etag).ok()) {
             builder = builder.header(IF_MATCH, etag);
         }
-        if let Some(body) = request.body {
-            builder = builder.json(body);
-        }
+        builder = match (request.body, self.http.permit.as_ref().filter(|_| request.is_write())) {
+            (_, Some(permit)) if !permit.is_valid() => return Err(Breakdown::NoPermit),
+            (Some(body), Some(permit)) => guarded(builder, body, permit.clone()),
+            (Some(body), None) => builder.json(body),
+            (None, _) => builder,
+        };
         let mut response = builder.send().await?;
         let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await? {
@@ -213,4 +232,12 @@ impl Endpoint {
         self.http.guard.check_url(&self.origin).is_ok()
             && probe.send().await.is_ok_and(|response| other.tls || !(300..=400).contains(&response.status().as_u16()))
     }
+}
+
+/// Connecting can take seconds, so the permit is checked again as the body goes to the socket.
+pub fn guarded(request: RequestBuilder, body: &Value, permit: Permit) -> RequestBuilder {
+    let text = body.to_string();
+    let request = request.header(CONTENT_TYPE, "application/json").header(CONTENT_LENGTH, text.len());
+    let checked = async move { if permit.is_valid() { Ok(text) } else { Err("the permit has lapsed") } };
+    request.body(reqwest::Body::wrap_stream(futures_util::stream::once(checked)))
 }

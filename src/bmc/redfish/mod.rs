@@ -21,6 +21,8 @@ mod system;
 use std::sync::Arc;
 
 pub use endpoint::Http;
+#[cfg(test)]
+pub use endpoint::guarded;
 pub use session::Sessions;
 
 use super::Access;

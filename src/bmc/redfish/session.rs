@@ -21,8 +21,8 @@ use super::diagnosis::Breakdown;
 use super::endpoint::{Endpoint, Http};
 use super::login::{Account, LoginError, Ticket};
 use super::request::Request;
-use crate::bmc::Access;
 use crate::bmc::weak_map::WeakMap;
+use crate::bmc::{Access, Permit};
 use crate::resources::fault::{Fault, FaultKind};
 
 const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
@@ -74,6 +74,10 @@ pub enum Sent {
 impl Sessions {
     pub fn new(http: Http) -> Self {
         Self { http: Arc::new(http), open: WeakMap::default(), refusals: Mutex::default(), logouts: TaskTracker::new() }
+    }
+
+    pub fn under(&self, permit: Permit) -> Self {
+        Self::new(self.http.under(permit))
     }
 
     pub(super) fn join(self: &Arc<Self>, access: &Access) -> Result<Arc<Session>, Fault> {

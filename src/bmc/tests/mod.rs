@@ -6,6 +6,7 @@ mod connections;
 mod events;
 mod inventory;
 mod media;
+mod permits;
 mod scripted;
 mod sessions;
 mod systems;

@@ -47,7 +47,10 @@ impl HostTask {
             (Action::Send(Command::Reset(reset)), Outcome::Done) => {
                 self.shared.metrics.count_power_command(&self.key, *reset)
             }
-            (Action::ReadSystem, Outcome::Done) => self.claim_machine(inputs),
+            (Action::ReadSystem, Outcome::Done) => {
+                self.claim_machine(inputs);
+                self.claim_across_shards(inputs).await?;
+            }
             _ => {}
         }
         self.seen.record(action, outcome);
@@ -66,7 +69,7 @@ impl HostTask {
 
     /// A last look, since storing the plan took time in which someone may have paused the host or changed their mind.
     async fn host_has_changed(&self, inputs: &Inputs) -> Result<bool, StoreError> {
-        let latest = self.shared.store.get(&self.key).await?;
+        let latest = self.shared.store.get_latest(&self.key).await?;
         Ok(latest.is_none_or(|latest| !host::same_request(&latest.metadata, &inputs.host.metadata)))
     }
 

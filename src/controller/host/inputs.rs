@@ -1,6 +1,7 @@
 //! The stored objects that a host's plan is made from.
 
 use crate::bmc::Access;
+use crate::controller::shard::Standing;
 use crate::controller::{Shared, credentials};
 use crate::lifecycle::{Attachment, Credentials, PerDrive};
 use crate::resources::annotations::PAUSED;
@@ -20,6 +21,7 @@ pub(super) struct Inputs {
     pub hardware_data: Option<Stored<HardwareData>>,
     pub data_image: Option<Stored<DataImage>>,
     pub attachments: PerDrive<Option<Attachment>>,
+    pub standing: Standing,
 }
 
 /// Enough of the inputs to tell whether someone has changed them.
@@ -31,6 +33,7 @@ pub(super) struct Edition {
     /// The rest starts a pass, but is no reason to cut a back-off short.
     finalizers: Vec<String>,
     hardware_data: Option<(String, Option<i64>)>,
+    standing: Standing,
 }
 
 /// The generation covers the spec and the start of a deletion.
@@ -54,8 +57,11 @@ pub(in crate::controller) fn same_request(a: &ObjectMeta, b: &ObjectMeta) -> boo
 impl Inputs {
     pub async fn load(shared: &Shared, Key { namespace, name, .. }: &Key) -> Result<Option<Self>, StoreError> {
         let Some(host) = shared.store.read::<BareMetalHost>(namespace, name).await? else { return Ok(None) };
+        let record = shared.store.read::<HostProgress>(namespace, name).await?;
+        let standing = shared.shard.as_ref().map(|shard| shard.standing(&host, record.as_deref()));
         let mut inputs = Self {
-            record: shared.store.read(namespace, name).await?,
+            standing: standing.unwrap_or(Standing::Drive(Vec::new())),
+            record,
             secret: None,
             hardware_data: shared.store.read(namespace, name).await?,
             data_image: shared.store.read(namespace, name).await?,
@@ -82,6 +88,7 @@ impl Inputs {
             secret: self.secret.as_deref().map(credentials::content_hash),
             data_image: self.data_image.as_ref().map(|image| version(&image.metadata)),
             finalizers: finalizers.clone(),
+            standing: self.standing.clone(),
             hardware_data: self.hardware_data.as_ref().map(|data| version(&data.metadata)),
         }
     }

@@ -1,6 +1,7 @@
 //! The task that runs one host: load, plan, store the plan, take its step, and again.
 
 mod actions;
+mod belonging;
 mod inputs;
 mod leaving;
 mod saving;
@@ -13,6 +14,7 @@ use tokio::sync::watch;
 
 pub(super) use self::inputs::same_request;
 use self::inputs::{Edition, Inputs};
+use super::shard::Standing;
 use super::workers::Bell;
 use super::{STORE_RETRY, Shared};
 use crate::bmc::{Access, Bmc};
@@ -78,11 +80,19 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
 impl HostTask {
     async fn turn(&mut self) -> Result<Next, StoreError> {
         self.bell.silence();
+        if let Some(next) = self.find_place().await? {
+            return Ok(next);
+        }
         let Some(mut inputs) = Inputs::load(&self.shared, &self.key).await? else {
             self.clean_up_after_host().await?;
             return Ok(if self.bell.retire() { Next::End } else { Next::Continue });
         };
         self.recent = None;
+        let letting_go = match inputs.standing {
+            Standing::Drive(_) => false,
+            Standing::LetGo => true,
+            _ => return Ok(Next::Continue),
+        };
         if inputs.secret_needs_marking() {
             self.mark_secret(&inputs.host).await?;
             inputs.load_secret(&self.shared).await?;
@@ -91,12 +101,12 @@ impl HostTask {
         self.follow_download();
         // Without a reading no command can be planned, so a stop only stores the last answer.
         let stopping = self.shared.stop.is_cancelled();
-        if stopping {
+        if stopping || letting_go {
             self.seen.forget_readings();
         }
 
         let credentials = inputs.credentials();
-        let plan = lifecycle::plan(&lifecycle::Facts {
+        let mut plan = lifecycle::plan(&lifecycle::Facts {
             now: Timestamp::now(),
             jitter: rand::random(),
             policy: &self.shared.policy,
@@ -108,16 +118,19 @@ impl HostTask {
             attachments: &inputs.attachments,
             seen: &self.seen,
         });
+        self.note_rival_shards(&inputs, &mut plan);
         let saved = self.save(&mut inputs, plan).await;
         self.known = Some(inputs.edition());
         match saved? {
             _ if stopping => return Ok(Next::End),
+            _ if letting_go => self.let_go(&inputs).await?,
             Step::Again => {}
             Step::Do(action) => self.perform(action, &inputs).await?,
             Step::Wait(wait) => {
                 if inputs.progress().is_none_or(|progress| progress.machine.is_none()) {
                     self.shared.claims.release_or_reserve(&self.key, &inputs.host);
                 }
+                self.drop_unused_claims(&inputs).await?;
                 if matches!(wait.reason, Reason::Paused | Reason::Held | Reason::Detached | Reason::DeletionDelayed) {
                     self.disconnect();
                 }

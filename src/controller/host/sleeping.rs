@@ -9,14 +9,13 @@ use tokio::time::sleep;
 use super::HostTask;
 use super::inputs::Inputs;
 use crate::controller::Shared;
+use crate::controller::attachments::FIRST_READS_PAUSE;
 use crate::lifecycle::{self, Reason, Wait};
 use crate::media::FetchState;
 use crate::resources::host::BareMetalHost;
 use crate::resources::meta::ObjectMeta;
 use crate::store::{Part, StoreError};
 
-/// The first read is reported at once. Later ones ever less often, since a live system reads for as long as it runs.
-const FIRST_READS_PAUSE: Duration = Duration::from_secs(2);
 /// Each report of a download's progress is a pass, for every host that waits for it.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 

@@ -157,3 +157,25 @@ async fn a_stuck_reader_holds_one_piece_and_is_cut_off_by_the_detach() {
     media.detach("T");
     assert!(matches!(body.next().now_or_never(), Some(Some(Err(_)))));
 }
+
+#[tokio::test]
+async fn a_replica_holds_a_request_until_it_has_heard_of_the_image_and_fetched_it() {
+    let (media, origin, _folder) = start().await;
+    let request = http::Request::get("/T.iso").body(Body::empty()).unwrap();
+    let mut answer = Box::pin(TowerToHyperService::new(media.replica_router(|| true)).call(request));
+    assert!((&mut answer).now_or_never().is_none());
+    media.attach("T", &sha256(&iso(1)), &source(&origin.put("/a.iso", File::dated(&iso(1), 1))), Reads::default());
+    let body = axum::body::to_bytes(answer.await.unwrap().into_body(), usize::MAX).await.unwrap();
+    assert!(body == iso(1));
+}
+
+#[tokio::test]
+async fn only_a_replica_that_is_up_to_date_says_that_an_image_does_not_exist() {
+    let (media, _origin, _folder) = start().await;
+    tokio::time::pause();
+    for (is_current, status) in [(true, StatusCode::NOT_FOUND), (false, StatusCode::SERVICE_UNAVAILABLE)] {
+        let request = http::Request::get("/T.iso").body(Body::empty()).unwrap();
+        let answer = TowerToHyperService::new(media.replica_router(move || is_current)).call(request).await;
+        assert_eq!(answer.unwrap().status(), status);
+    }
+}

@@ -1,0 +1,150 @@
+//! Keeps metald's hands off while baremetal-operator runs, and finds what it has left behind.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::describe;
+use super::election::{WRITE_WINDOW, duration, holder, within_patience};
+use crate::store::cluster::Scope;
+
+const NAME: &str = "baremetal-operator";
+const LOOK_PAUSE: Duration = Duration::from_secs(2);
+/// A Lease that ran out longer ago than clocks may differ need not be watched to be known as dead.
+const CLOCK_ERROR: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Operator {
+    #[default]
+    Unknown,
+    /// Not running at the last look, which may be relied on until then.
+    Absent { until: Instant },
+    /// With the namespace of its Lease.
+    Running(String),
+}
+
+/// Runs until dropped.
+pub async fn watch_operator(client: Client, scope: Scope, verdict: watch::Sender<Operator>) {
+    let mut places = vec![Api::<Lease>::all(client.clone())];
+    let named = ListParams::default().fields(&format!("metadata.name={NAME}"));
+    let (mut vigil, mut is_narrowed, mut is_failing) = (Vigil::default(), scope.namespaces.is_empty(), false);
+    loop {
+        let began = Instant::now();
+        let look = async { Ok(try_join_all(places.iter().map(|place| place.list(&named))).await) };
+        let lists = match within_patience(look).await {
+            Ok(Err(kube::Error::Api(status))) if status.is_forbidden() && !is_narrowed => {
+                let namespaces = scope.namespaces.iter().chain([&scope.own_namespace]);
+                places = namespaces.map(|namespace| Api::namespaced(client.clone(), namespace)).collect();
+                is_narrowed = true;
+                continue;
+            }
+            answer => answer.and_then(|lists| lists.map_err(|error| describe(&error))),
+        };
+        let was_failing = std::mem::replace(&mut is_failing, lists.is_err());
+        match lists {
+            Ok(lists) => {
+                let leases: Vec<_> = lists.into_iter().flatten().collect();
+                let running = vigil.live_among(&leases, began, Timestamp::now());
+                verdict
+                    .send_replace(running.map_or(Operator::Absent { until: began + WRITE_WINDOW }, Operator::Running));
+            }
+            Err(_) if was_failing => {}
+            Err(error) => {
+                tracing::warn!(error, "cannot look for baremetal-operator's Lease; no host is driven meanwhile")
+            }
+        }
+        sleep(LOOK_PAUSE).await;
+    }
+}
+
+/// Each Lease's version, by namespace, and when it runs out if it stays at that.
+#[derive(Default)]
+struct Vigil(HashMap<String, (Option<String>, Instant)>);
+
+impl Vigil {
+    /// The namespace of a live one. The leases were read after `asked`.
+    fn live_among(&mut self, leases: &[Lease], asked: Instant, now: Timestamp) -> Option<String> {
+        for lease in leases {
+            let (namespace, version) = (lease.metadata.namespace.clone(), lease.metadata.resource_version.clone());
+            let namespace = namespace.unwrap_or_default();
+            let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+            let is_long_dead = renewed.is_some_and(|renewed| {
+                (now.duration_since(renewed.0) - CLOCK_ERROR)
+                    .try_into()
+                    .is_ok_and(|age: Duration| age > duration(lease))
+            });
+            let expires = match self.0.get(&namespace) {
+                Some((known, _)) if *known == version => continue,
+                _ if holder(lease).is_none() => asked,
+                None if is_long_dead => asked,
+                _ => Instant::now() + duration(lease),
+            };
+            self.0.insert(namespace, (version, expires));
+        }
+        // Deleting a live Lease does not stop its holder, so it counts until it would have run out.
+        self.0.iter().filter(|(_, (_, expires))| asked < *expires).map(|(namespace, _)| namespace).min().cloned()
+    }
+}
+
+/// With nothing behind it, such a webhook refuses every write to a host.
+pub async fn name_leftover_webhooks(client: Client) {
+    let configurations = Api::<ValidatingWebhookConfiguration>::all(client);
+    match configurations.list_metadata(&ListParams::default()).await {
+        Ok(list) => {
+            for name in list.into_iter().filter_map(|it| it.metadata.name).filter(|name| name.contains(NAME)) {
+                tracing::warn!(
+                    "baremetal-operator is not running, but has left its webhook, which then refuses every write to a \
+                     host; remove it: kubectl delete validatingwebhookconfiguration {name}"
+                );
+            }
+        }
+        Err(error) => tracing::debug!(error = describe(&error), "cannot look for baremetal-operator's webhook"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn lease(version: u32, holder: &str, seconds_ago: i64) -> Lease {
+        let renewed = Timestamp::now() - SignedDuration::from_secs(seconds_ago);
+        let lease = json!({
+            "metadata": {"namespace": "metal3", "resourceVersion": version.to_string()},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": 137, "renewTime": renewed},
+        });
+        serde_json::from_value(lease).unwrap()
+    }
+
+    async fn is_live_after(seconds: u64, vigil: &mut Vigil, leases: &[Lease]) -> bool {
+        sleep(Duration::from_secs(seconds)).await;
+        vigil.live_among(leases, Instant::now(), Timestamp::now()).is_some()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lease_is_live_until_it_has_stood_still_for_its_duration_even_if_deleted() {
+        for later in [vec![lease(1, "pod", 0)], vec![]] {
+            let vigil = &mut Vigil::default();
+            assert!(is_live_after(0, vigil, &[lease(1, "pod", 200)]).await);
+            assert!(is_live_after(136, vigil, &later).await);
+            assert!(!is_live_after(2, vigil, &later).await);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_old_or_released_lease_is_dead_until_it_is_renewed_whatever_the_holders_clock_says() {
+        let vigil = &mut Vigil::default();
+        assert!(!is_live_after(0, vigil, &[lease(1, "pod", 3600)]).await);
+        assert!(is_live_after(2, vigil, &[lease(2, "pod", 3600)]).await);
+        assert!(!is_live_after(2, vigil, &[lease(3, "", 0)]).await);
+    }
+}

@@ -1,0 +1,197 @@
+//! The daemon's parts when a Kubernetes cluster keeps its objects.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::bail;
+use axum::Router;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use k8s_openapi::api::coordination::v1::Lease;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::leading::{self, Mandate};
+use super::{Group, Settings, controller_settings, pair};
+use crate::api::{SYSTEM_NAMESPACE, local_names, reachable};
+use crate::bmc::Bmcs;
+use crate::cluster::election::{self, Election};
+use crate::cluster::peers::{self, ClusterRecords};
+use crate::cluster::takeover::{self, Operator};
+use crate::controller::Replica;
+use crate::controller::shard::{Machines, Peers, Shard, Share, Sighting};
+use crate::media::Media;
+use crate::net::guard::NetworkGuard;
+use crate::net::listener;
+use crate::net::pki::{self, Pki};
+use crate::resources::validation::names::dns_label;
+use crate::store::cluster::{ClusterStore, Scope};
+use crate::{cluster, webhook};
+
+const DEFAULT_SHARD: &str = "default";
+/// How long a new replica waits for its shard's images before it calls itself ready without them.
+const WARM_UP: Duration = Duration::from_mins(5);
+
+/// Refuses settings that the chosen store would ignore, or that contradict each other.
+pub(super) fn check_settings(settings: &Settings) -> anyhow::Result<()> {
+    let first_given = |flags: &[(&'static str, bool)]| flags.iter().find(|(_, given)| *given).map(|(flag, _)| *flag);
+    let for_cluster = [
+        ("watch-namespace", settings.watch_namespace.is_some()),
+        ("own-namespace", settings.own_namespace.is_some()),
+        ("shard", settings.shard.is_some()),
+        ("selector", settings.selector.is_some()),
+        ("take-over", settings.take_over == Some(true)),
+        ("webhook-name", settings.webhook_name.is_some()),
+    ];
+    let for_embedded = [
+        ("client-ca-file", settings.client_ca_file.is_some()),
+        ("htpasswd-file", settings.htpasswd_file.is_some()),
+        ("roles-file", settings.roles_file.is_some()),
+        ("event-lifetime", settings.event_lifetime.is_some()),
+    ];
+    match (settings.uses_cluster(), first_given(&for_cluster), first_given(&for_embedded)) {
+        (false, Some(flag), _) => bail!("--{flag} needs --kubeconfig or --in-cluster"),
+        (true, _, Some(flag)) => bail!("--{flag} is for metald's own API, which it does not serve with a cluster"),
+        _ => {}
+    }
+    if settings.is_in_pod() && settings.kubeconfig.is_some() {
+        bail!("give either --kubeconfig or --in-cluster");
+    }
+    if settings.is_in_pod() && settings.media_url.is_none() {
+        bail!("--in-cluster needs --media-url, since BMCs cannot reach a pod's own address");
+    }
+    if settings.webhook_name.is_some() && settings.tls_cert_file.is_some() {
+        bail!("--webhook-name fills in metald's own CA, which does not fit --tls-cert-file; leave one out");
+    }
+    let watched = settings.watch_namespace.iter().flatten().map(|name| ("watch-namespace", name));
+    let own = settings.own_namespace.iter().map(|name| ("own-namespace", name));
+    for (flag, name) in watched.chain(own).chain(settings.shard.iter().map(|name| ("shard", name))) {
+        if let Err(rule) = dns_label(name) {
+            bail!("--{flag} {name:?} {rule}");
+        }
+    }
+    Ok(())
+}
+
+/// A cluster that has been found fit to work with.
+pub(super) struct Cluster {
+    client: kube::Client,
+    scope: Scope,
+    pub pki: Pki,
+}
+
+impl Cluster {
+    pub async fn join(settings: &Settings, guard: &NetworkGuard) -> anyhow::Result<Self> {
+        let client = cluster::connect(settings.kubeconfig.as_deref(), guard).await?;
+        let mut namespaces = settings.watch_namespace.clone().unwrap_or_default();
+        namespaces.sort();
+        namespaces.dedup();
+        let own_namespace = settings.own_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE).to_owned();
+        let scope = Scope { namespaces, own_namespace };
+        for warning in cluster::check(&client, &scope).await? {
+            tracing::warn!("{warning}");
+        }
+        let pki = cluster::keys::load_or_create(&client, &scope.own_namespace).await?;
+        Ok(Self { client, scope, pki })
+    }
+
+    /// Adds the replica's tasks to the groups, and returns the media server's routes.
+    pub async fn start(
+        self,
+        settings: &Settings,
+        api_port: TcpListener,
+        (bmcs, media): (Bmcs, Media),
+        workers: &mut Group,
+        servers: &mut Group,
+    ) -> anyhow::Result<Router> {
+        let Self { client, scope, pki } = self;
+        let identity = match pair(&settings.tls_cert_file, &settings.tls_key_file, "--tls")? {
+            Some((certificate, key)) => pki::identity_from_files(&certificate, &key)?,
+            None => {
+                let local = local_names(reachable(api_port.local_addr()?));
+                pki.identity(&[local, settings.api_name.clone().unwrap_or_default()].concat())?
+            }
+        };
+        let tls = pki::server_config(identity, None)?;
+
+        let store = ClusterStore::start(client.clone(), scope.clone(), servers.stop.clone()).await?;
+        let name = settings.shard.as_deref().unwrap_or(DEFAULT_SHARD);
+        let share =
+            Share { selector: settings.selector.clone().unwrap_or_default(), namespaces: scope.namespaces.clone() };
+        let leases = kube::Api::<Lease>::namespaced(client.clone(), &scope.own_namespace);
+        let election = Election::new(leases.clone(), peers::lease_of(name, &share), election::identity());
+        let sightings = watch::Sender::new(Sighting { peers: Peers::default(), asked: Instant::now(), resumed: None });
+        let shard = Shard {
+            name: name.to_owned(),
+            namespace: scope.own_namespace.clone(),
+            share,
+            takes_over: settings.take_over.unwrap_or_default(),
+            sightings: sightings.subscribe(),
+            machines: Machines::new(ClusterRecords { client: client.clone(), namespaces: scope.namespaces.clone() }),
+            explained: Default::default(),
+        };
+        let mut registry = Registry::default();
+        let replica =
+            Replica::load(controller_settings(settings), shard, Arc::new(store), bmcs, media.clone(), &mut registry);
+        let replica = Arc::new(replica.await?);
+
+        let (lead, operator) = (watch::Sender::new(None), watch::Sender::new(Operator::Unknown));
+        let mandate = Mandate { lead: lead.subscribe(), operator: operator.subscribe() };
+        let contact = sightings.subscribe();
+        servers.spawn_endless(peers::watch_peers(leases, sightings));
+        servers.spawn_endless(takeover::watch_operator(client.clone(), scope, operator));
+        let (server, role) = (replica.clone(), mandate.clone());
+        servers.spawn_endless(async move { server.serve_attachments(|| role.deadline().is_some()).await });
+        if let Some(name) = &settings.webhook_name {
+            servers.spawn_endless(webhook::keep_ca_bundle(client.clone(), name.clone(), pki.ca_pem().to_owned()));
+        }
+        // The webhook outlasts the controller, whose last writes it has to admit.
+        servers.tasks.spawn(listener::serve(
+            api_port,
+            Some(tls),
+            routes(registry, media.clone()),
+            servers.stop.clone(),
+        ));
+
+        // Renewals have a task of their own, and go on until the last command has been answered.
+        let (resign, stop) = (CancellationToken::new(), workers.stop.clone());
+        workers.tasks.spawn(election.run(lead, resign.clone()));
+        workers.tasks.spawn(async move {
+            let _resign = resign.drop_guard();
+            leading::lead(replica, client, mandate, stop).await;
+        });
+        Ok(media.replica_router(move || peers::is_in_touch(&contact.borrow())))
+    }
+}
+
+/// A replica stays ready while the API server is away, since it still serves images.
+fn routes(registry: Registry, media: Media) -> Router {
+    let (registry, is_warm) = (Arc::new(registry), Arc::new(AtomicBool::new(false)));
+    let warmed = is_warm.clone();
+    tokio::spawn(async move {
+        if timeout(WARM_UP, media.all_fetched()).await.is_err() {
+            tracing::warn!("reporting ready, though some attached images are not in the cache");
+        }
+        warmed.store(true, Ordering::Relaxed);
+    });
+    let ready = async move || match is_warm.load(Ordering::Relaxed) {
+        true => (StatusCode::OK, "ok"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "fetching the attached images"),
+    };
+    let metrics = async move || {
+        let mut text = String::new();
+        match prometheus_client::encoding::text::encode(&mut text, &registry) {
+            Ok(()) => {
+                ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response()
+            }
+            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        }
+    };
+    webhook::router().route("/healthz", get(async || "ok")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+}
