@@ -108,6 +108,14 @@ impl Attachments {
         self.write(&secret, &record).await
     }
 
+    pub async fn refresh(&self, host: &ObjectMeta) -> Result<(), StoreError> {
+        for drive in [Drive::Boot, Drive::Data] {
+            let name = self.secret_name(host, drive).await?;
+            self.store.get_latest(&Key::new(Kind::Secret, &self.namespace, &name)).await?;
+        }
+        Ok(())
+    }
+
     pub async fn of(&self, host: &ObjectMeta) -> Result<PerDrive<Option<Attachment>>, StoreError> {
         let mut attachments = PerDrive::default();
         for drive in [Drive::Boot, Drive::Data] {

@@ -10,6 +10,7 @@ use crate::controller::events;
 use crate::controller::shard::{Shard, Standing};
 use crate::lifecycle::{self, HostEvent, Plan, Seen};
 use crate::resources::host::{BareMetalHost, State};
+use crate::resources::kind::Kind;
 use crate::resources::progress::{HostProgress, Tenure};
 use crate::store::{Part, StoreError, Stored};
 
@@ -30,7 +31,7 @@ impl HostTask {
             return Ok((!is_left).then(|| self.stand_aside()));
         };
         let (reason, message) = match shard.standing(&host, record.as_deref()) {
-            Standing::Drive(_) | Standing::LetGo => return Ok(None),
+            Standing::Drive(_) | Standing::LetGo => return self.catch_up(&host).await.map(|()| None),
             Standing::Leave => return Ok(Some(self.stand_aside())),
             Standing::Take => return self.take(shard, &host, record).await.map(Some),
             Standing::Inherit => {
@@ -59,6 +60,16 @@ impl HostTask {
         Ok(Some(self.stand_aside()))
     }
 
+    /// Each kind has its own watch, so another leader's last writes may be only half seen. A plan must not mix them.
+    async fn catch_up(&self, host: &BareMetalHost) -> Result<(), StoreError> {
+        if self.known.is_none() {
+            self.shared.store.get_latest(&self.key.sibling(Kind::HostProgress)).await?;
+            self.shared.store.get_latest(&self.key).await?;
+            self.shared.attachments.refresh(&host.metadata).await?;
+        }
+        Ok(())
+    }
+
     fn stand_aside(&mut self) -> Next {
         self.shared.claims.release(&self.key);
         self.shared.metrics.forget(&self.key);
@@ -82,7 +93,7 @@ impl HostTask {
             None => drop(store.insert(&next).await?),
         }
         // Another shard may have had the host since this task last looked.
-        (self.download, self.seen) = (None, Seen { edited: true, ..Seen::default() });
+        self.known = None;
         Ok(Next::Continue)
     }
 
@@ -145,9 +156,14 @@ impl HostTask {
             match contender {
                 None => return Ok(None),
                 Some(other) if other.is_owner || bids == BIDS => {
+                    // This host's readers may have no access to the other namespace.
+                    let who = match other.host.namespace == self.key.namespace {
+                        true => format!("host {}/{}", other.host.namespace, other.host.name),
+                        false => "a host in another namespace".to_owned(),
+                    };
+                    let what = other.claim;
                     return Ok(Some(format!(
-                        "host {}/{} already manages {}; correct or delete this host, or detach that one",
-                        other.host.namespace, other.host.name, other.claim
+                        "{who} already manages {what}; correct or delete this host, or detach that one"
                     )));
                 }
                 Some(_) => tokio::time::sleep(LONGEST_BID_PAUSE.mul_f64(rand::random())).await,
@@ -155,13 +171,13 @@ impl HostTask {
         }
     }
 
-    /// For a host at rest: it bids for nothing, and may have given its machine up.
+    /// For a host at rest: it may have given its machine up, or have reserved one that it has not read.
     pub(super) async fn drop_unused_claims(&self, inputs: &Inputs) -> Result<(), StoreError> {
         let Some(record) = &inputs.record else { return Ok(()) };
         let has_machine = inputs.progress().is_some_and(|progress| progress.machine.is_some())
             && inputs.host.status.provisioning.state != State::Deleting;
         let tidy = |tenure: &mut Tenure| {
-            tenure.bids.clear();
+            tenure.bids = if has_machine { Vec::new() } else { self.shared.claims.held_by(&self.key) };
             tenure.claims.retain(|_| has_machine);
         };
         self.edit_tenure(record, tidy).await.map(drop)
