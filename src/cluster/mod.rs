@@ -2,6 +2,10 @@
 
 mod check;
 mod connect;
+pub mod election;
+pub mod keys;
+pub mod peers;
+pub mod takeover;
 
 pub use self::check::check;
 pub use self::connect::{connect, describe};
