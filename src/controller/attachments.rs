@@ -250,7 +250,7 @@ impl Attachments {
     fn own_record(&self, secret: &Object) -> Option<Record> {
         let ObjectMeta { namespace, labels, .. } = &secret.metadata;
         let is_own = *namespace == self.namespace && labels.get(SHARD_LABEL) == self.shard.as_ref();
-        record_of(is_own.then(|| secret.parse().ok())??.as_ref())
+        record_of(is_own.then(|| secret.parse::<Secret>().ok())??.as_ref())
     }
 
     /// A host that comes back to a shard may run another image by then, so each stay has its own Secrets.
