@@ -112,8 +112,8 @@ impl Controller {
     /// Works until `stop`, then finishes its writes and logs out of the BMCs.
     pub async fn run(self, stop: CancellationToken) {
         let shared = self.0;
-        stop.run_until_cancelled(async { tokio::join!(dispatch::run(&shared), shared.attachments.expire_orphans()) })
-            .await;
+        let (hosts, orphans) = (dispatch::run(&shared), shared.attachments.expire_orphans());
+        stop.run_until_cancelled(async { tokio::join!(hosts, orphans, inert::run(shared.store.clone())) }).await;
         shared.stop.cancel();
         shared.tasks.close();
         if tokio::time::timeout(STOP_PATIENCE, shared.tasks.wait()).await.is_err() {
