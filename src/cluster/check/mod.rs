@@ -10,6 +10,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
 use super::describe;
+use crate::install::{self, Permission, Place};
 use crate::resources::kind::Kind;
 use crate::store::cluster::Scope;
 
@@ -50,6 +51,12 @@ async fn check_all(client: &kube::Client, scope: &Scope) -> Result<Vec<String>, 
     for group in kinds.chunk_by(|a, b| a.api_version() == b.api_version()) {
         check_kinds(client, group, &mut findings).await?;
     }
+    for permission in install::permissions().iter().filter(|permission| permission.place != Place::Cluster) {
+        let own = || [Some(scope.own_namespace.as_str())].into();
+        for namespace in if permission.place == Place::Own { own() } else { scope.watched() } {
+            findings.faults.extend(lack_of(client, permission, namespace).await?);
+        }
+    }
     if findings.faults.is_empty() { Ok(findings.warnings) } else { Err(CheckError::Lacking(findings.faults)) }
 }
 
@@ -69,6 +76,9 @@ async fn check_kinds(client: &kube::Client, kinds: &[Kind], findings: &mut Findi
             } else {
                 absent.push(crd);
             }
+            continue;
+        }
+        if kind.is_inert() {
             continue;
         }
         if info.has_status && !serves(&format!("{}/status", info.plural)) {
@@ -91,6 +101,41 @@ async fn check_kinds(client: &kube::Client, kinds: &[Kind], findings: &mut Findi
         findings.warnings.push(format!("these CRDs are missing, and hosts do without them: {}", absent.join(", ")));
     }
     Ok(())
+}
+
+async fn lack_of(
+    client: &kube::Client,
+    permission: &Permission,
+    namespace: Option<&str>,
+) -> Result<Option<String>, CheckError> {
+    let (resource, subresource) = permission.resource.split_once('/').unwrap_or((permission.resource, ""));
+    let names = if permission.names.is_empty() { &[""] } else { permission.names };
+    let mut reviews = Vec::new();
+    for &verb in permission.verbs {
+        for name in names {
+            let attributes = json!({
+                "group": permission.group, "resource": resource, "subresource": subresource,
+                "verb": verb, "namespace": namespace, "name": name,
+            });
+            reviews.push(async move { Ok::<_, CheckError>((!is_allowed(client, attributes).await?).then_some(verb)) });
+        }
+    }
+    let denied: Vec<_> = stream::iter(reviews).buffered(REVIEWS_AT_ONCE).try_collect().await?;
+    let mut denied: Vec<_> = denied.into_iter().flatten().collect();
+    denied.dedup();
+    let mut what = permission.resource.to_owned();
+    if !permission.names.is_empty() {
+        what += &format!(" named {}", permission.names.join(" or "));
+    }
+    let place = namespace.map_or("all namespaces".to_owned(), |name| format!("namespace {name}"));
+    Ok((!denied.is_empty()).then(|| format!("no permission to {} {what} in {place}", denied.join(", "))))
+}
+
+async fn is_allowed(client: &kube::Client, attributes: Value) -> Result<bool, kube::Error> {
+    let review = json!({"spec": {"resourceAttributes": attributes}});
+    let request = Request::post(REVIEWS).header(CONTENT_TYPE, "application/json").body(review.to_string().into());
+    let answer: Value = client.request(request.map_err(kube::Error::HttpError)?).await?;
+    Ok(answer["status"]["allowed"] == true)
 }
 
 /// Null if there is nothing at that path.
