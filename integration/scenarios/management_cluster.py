@@ -6,7 +6,7 @@ Each part has API servers of its own.
 import time
 from contextlib import ExitStack
 
-from cluster import contract, failover, idle, moves, starting, takeover, webhook
+from cluster import contract, failover, idle, moves, skew, starting, takeover, webhook
 from harness.context import Context
 
 _HEAVY = {
@@ -17,6 +17,7 @@ _HEAVY = {
 _LIGHT = {
     "moves": moves.run,
     "takeover": takeover.run,
+    "skew": skew.run,
     "starting": starting.run,
     "webhook": webhook.run,
 }

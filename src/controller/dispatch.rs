@@ -109,7 +109,7 @@ impl Dispatcher<'_> {
         if let Some(earlier) = earlier.filter(|it| !deleted && host::same_request(&it.metadata, &host.metadata)) {
             return self.shared.shard.is_some() && earlier.metadata.labels != host.metadata.labels;
         }
-        let parsed = host.parse::<BareMetalHost>().ok().filter(|_| !deleted);
+        let parsed = (!deleted).then(|| host.parse::<BareMetalHost>().unwrap_or_else(|_| host::outline(&host).into()));
         if let Some(left_behind) = self.shared.secrets.note_host(&key, parsed.as_deref()) {
             self.wake(&left_behind);
         }

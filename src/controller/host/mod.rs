@@ -6,6 +6,7 @@ mod inputs;
 mod leaving;
 mod saving;
 mod sleeping;
+mod unreadable;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use tokio::sync::watch;
 
 pub(super) use self::inputs::same_request;
 use self::inputs::{Edition, Inputs};
+pub(super) use self::unreadable::outline;
 use super::shard::Standing;
 use super::workers::Bell;
 use super::{STORE_RETRY, Shared};
@@ -59,12 +61,21 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
         is_routine: false,
     };
     task.shared.metrics.count_pass(&task.key);
+    let mut complaint = None;
     loop {
         // On the heap only while it runs, since a sleeping host should cost little.
         match Box::pin(task.turn()).await {
             Ok(Next::Continue) => {}
             Ok(Next::End) => return,
             Err(error) if error.is_race() => tokio::task::yield_now().await,
+            Err(StoreError::Malformed(why)) => {
+                task.shared.metrics.failed_passes.inc();
+                Box::pin(task.stand_still(&why, &mut complaint)).await;
+                if task.shared.stop.is_cancelled() {
+                    return;
+                }
+                task.seen.forget_readings();
+            }
             Err(error) => {
                 tracing::warn!(host = %task.key, %error, "cannot work on the host");
                 task.shared.metrics.failed_passes.inc();
