@@ -35,15 +35,15 @@ pub enum Operator {
 pub async fn watch_operator(client: Client, scope: Scope, verdict: watch::Sender<Operator>) {
     let mut places = vec![Api::<Lease>::all(client.clone())];
     let named = ListParams::default().fields(&format!("metadata.name={NAME}"));
-    let (mut vigil, mut is_narrowed, mut is_failing) = (Vigil::default(), scope.namespaces.is_empty(), false);
+    let (mut vigil, mut may_narrow, mut is_failing) = (Vigil::default(), !scope.namespaces.is_empty(), false);
     loop {
         let began = Instant::now();
         let look = async { Ok(try_join_all(places.iter().map(|place| place.list(&named))).await) };
         let lists = match within_patience(look).await {
-            Ok(Err(kube::Error::Api(status))) if status.is_forbidden() && !is_narrowed => {
+            Ok(Err(kube::Error::Api(status))) if status.is_forbidden() && may_narrow => {
                 let namespaces = scope.namespaces.iter().chain([&scope.own_namespace]);
                 places = namespaces.map(|namespace| Api::namespaced(client.clone(), namespace)).collect();
-                is_narrowed = true;
+                may_narrow = false;
                 continue;
             }
             answer => answer.and_then(|lists| lists.map_err(|error| describe(&error))),
@@ -51,6 +51,8 @@ pub async fn watch_operator(client: Client, scope: Scope, verdict: watch::Sender
         let was_failing = std::mem::replace(&mut is_failing, lists.is_err());
         match lists {
             Ok(lists) => {
+                // An API server that is starting forbids everything for a moment.
+                may_narrow = false;
                 let leases: Vec<_> = lists.into_iter().flatten().collect();
                 let running = vigil.live_among(&leases, began, Timestamp::now());
                 verdict
