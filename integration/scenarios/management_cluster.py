@@ -6,7 +6,7 @@ Each part has API servers of its own.
 import time
 from contextlib import ExitStack
 
-from cluster import contract, failover, idle, moves, skew, starting, takeover, webhook
+from cluster import contract, failover, idle, moves, shards, skew, starting, takeover, webhook
 from harness.context import Context
 
 _HEAVY = {
@@ -16,6 +16,7 @@ _HEAVY = {
 }
 _LIGHT = {
     "moves": moves.run,
+    "shards": shards.run,
     "takeover": takeover.run,
     "skew": skew.run,
     "starting": starting.run,
