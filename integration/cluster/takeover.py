@@ -73,8 +73,14 @@ def run(context: Context) -> None:
     machines.expect_untouched(fleet, before, "after the takeover")
     machines.expect_one_boot(fleet)
     expect(WEBHOOK in replica.log(), f"{WEBHOOK} is not named\n{replica.process.log_tail()}")
-    cluster.expect_nothing_forbidden()
     passed("then one is adopted untouched, one in mid-operation is held, and its webhook is named")
+
+    def is_adopted(host: Json) -> bool:
+        return hosts.condition_of(host, "ImageRead").get("reason") == "ForeignImage"
+
+    cluster.wait_for_hosts("a fresh adoption", [names[NEW]], is_adopted)
+    cluster.expect_nothing_forbidden()
+    passed("a host that metald had before baremetal-operator ran is adopted afresh")
 
 
 def wait_for_event(cluster: Cluster, host: str, reason: str, words: str) -> None:

@@ -58,6 +58,24 @@ pub async fn watch_peers(leases: Api<Lease>, sightings: watch::Sender<Sighting>)
     }
 }
 
+/// Replicas that disagree would take hosts and let them go at each failover. Runs until dropped.
+pub async fn compare_with_leader(shard: String, own: Share, mut sightings: watch::Receiver<Sighting>) {
+    let mut known = None;
+    while sightings.changed().await.is_ok() {
+        let leaders = sightings.borrow().peers.running.get(&shard).cloned();
+        if let Some(leaders) = leaders.filter(|leaders| known.replace(leaders.clone()).as_ref() != Some(leaders))
+            && leaders != own
+        {
+            tracing::warn!(
+                selector = %leaders.selector,
+                namespaces = ?leaders.namespaces,
+                "this shard's leader has another --selector or --watch-namespace; give all its replicas the same"
+            );
+        }
+    }
+    std::future::pending().await
+}
+
 /// Whether this process has been in touch with the API server for long enough to trust its watches.
 pub fn is_in_touch(sighting: &Sighting) -> bool {
     !is_broken_since(sighting.asked) && sighting.resumed.is_none_or(|resumed| resumed.elapsed() >= CATCHING_UP)

@@ -31,29 +31,23 @@ pub enum Operator {
     Running(String),
 }
 
-/// Runs until dropped.
-pub async fn watch_operator(client: Client, scope: Scope, verdict: watch::Sender<Operator>) {
-    let mut places = vec![Api::<Lease>::all(client.clone())];
-    let named = ListParams::default().fields(&format!("metadata.name={NAME}"));
-    let (mut vigil, mut may_narrow, mut is_failing) = (Vigil::default(), !scope.namespaces.is_empty(), false);
+/// Runs until dropped. `renewal` only rises, and does so before the verdict that follows from it.
+pub async fn watch_operator(
+    client: Client,
+    scope: Scope,
+    verdict: watch::Sender<Operator>,
+    renewal: watch::Sender<Option<Timestamp>>,
+) {
+    let (mut vigil, mut reach, mut is_failing) = (Vigil::default(), None, false);
     loop {
         let began = Instant::now();
-        let look = async { Ok(try_join_all(places.iter().map(|place| place.list(&named))).await) };
-        let lists = match within_patience(look).await {
-            Ok(Err(kube::Error::Api(status))) if status.is_forbidden() && may_narrow => {
-                let namespaces = scope.namespaces.iter().chain([&scope.own_namespace]);
-                places = namespaces.map(|namespace| Api::namespaced(client.clone(), namespace)).collect();
-                may_narrow = false;
-                continue;
-            }
-            answer => answer.and_then(|lists| lists.map_err(|error| describe(&error))),
-        };
-        let was_failing = std::mem::replace(&mut is_failing, lists.is_err());
-        match lists {
-            Ok(lists) => {
-                // An API server that is starting forbids everything for a moment.
-                may_narrow = false;
-                let leases: Vec<_> = lists.into_iter().flatten().collect();
+        let look = async { look(&client, &scope, &mut reach).await.map_err(|error| describe(&error)) };
+        let leases = within_patience(look).await;
+        let was_failing = std::mem::replace(&mut is_failing, leases.is_err());
+        match leases {
+            Ok(leases) => {
+                let latest = leases.iter().filter_map(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)).max();
+                renewal.send_modify(|known| *known = latest.max(*known));
                 let running = vigil.live_among(&leases, began, Timestamp::now());
                 verdict
                     .send_replace(running.map_or(Operator::Absent { until: began + WRITE_WINDOW }, Operator::Running));
@@ -65,6 +59,29 @@ pub async fn watch_operator(client: Client, scope: Scope, verdict: watch::Sender
         }
         sleep(LOOK_PAUSE).await;
     }
+}
+
+#[derive(PartialEq)]
+enum Reach {
+    Cluster,
+    Namespaces,
+}
+
+/// An API server that is starting forbids everything for a moment, so a wide look that has once worked is never given up.
+async fn look(client: &Client, scope: &Scope, reach: &mut Option<Reach>) -> kube::Result<Vec<Lease>> {
+    let named = ListParams::default().fields(&format!("metadata.name={NAME}"));
+    let may_narrow = !scope.namespaces.is_empty() && *reach != Some(Reach::Cluster);
+    match Api::<Lease>::all(client.clone()).list(&named).await {
+        Err(kube::Error::Api(status)) if status.is_forbidden() && may_narrow => {}
+        everywhere => return everywhere.map(|list| list.items).inspect(|_| *reach = Some(Reach::Cluster)),
+    }
+    let namespaces = scope.namespaces.iter().chain([&scope.own_namespace]);
+    let places: Vec<_> = namespaces.map(|namespace| Api::<Lease>::namespaced(client.clone(), namespace)).collect();
+    let lists = try_join_all(places.iter().map(|place| place.list(&named))).await?;
+    if reach.replace(Reach::Namespaces).is_none() {
+        tracing::warn!("metald may not list Leases in other namespaces, so it cannot see a baremetal-operator there");
+    }
+    Ok(lists.into_iter().flatten().collect())
 }
 
 /// Each Lease's version, by namespace, and when it runs out if it stays at that.

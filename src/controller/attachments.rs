@@ -261,8 +261,8 @@ impl Attachments {
         };
         let Some(shard) = &self.shard else { return Ok(name) };
         let record = self.store.read::<HostProgress>(&host.namespace, &host.name).await?;
-        let moves = record.and_then(|record| Some(tenure_of(&record, &host.uid)?.moves)).unwrap_or_default();
-        Ok(format!("{name}-{shard}-{moves}"))
+        let stay = record.and_then(|record| Some(tenure_of(&record, &host.uid)?.stay.clone())).unwrap_or_default();
+        Ok(format!("{name}-{shard}-{stay}"))
     }
 }
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::resources::annotations::{DETACHED, HOLD, PAUSED};
 use crate::resources::bmc_address::BmcAddress;
-use crate::resources::host::BareMetalHost;
+use crate::resources::host::{BareMetalHost, State};
 use crate::resources::kind::Kind;
 use crate::resources::mac::Mac;
 use crate::resources::progress::{HostProgress, Machine};
@@ -77,6 +77,22 @@ impl Claims {
         let mut ledger = self.0.lock();
         ledger.release(key);
         if (has(PAUSED) || has(HOLD)) && !has(DETACHED) {
+            let mut free = claims_in_spec(host, None);
+            free.retain(|claim| !ledger.owners.contains_key(claim));
+            ledger.hold(key, free);
+        }
+    }
+
+    /// For a host that this daemon does not drive. Once registered it keeps what its spec names, if that is free.
+    pub fn reserve_for_another(&self, key: &Key, host: &BareMetalHost) {
+        let has_no_machine = host.metadata.annotation(DETACHED).is_some()
+            || matches!(
+                host.status.provisioning.state,
+                State::New | State::Unmanaged | State::Registering | State::Deleting
+            );
+        let mut ledger = self.0.lock();
+        ledger.release(key);
+        if !has_no_machine {
             let mut free = claims_in_spec(host, None);
             free.retain(|claim| !ledger.owners.contains_key(claim));
             ledger.hold(key, free);

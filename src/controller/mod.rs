@@ -34,6 +34,7 @@ use self::shard::Shard;
 use crate::bmc::Bmcs;
 use crate::lifecycle::Policy;
 use crate::media::Media;
+use crate::resources::kind::Kind;
 use crate::store::{Store, StoreError};
 
 /// How long a stop waits for commands in flight. One that outlasts it is treated as after a crash.
@@ -93,8 +94,16 @@ impl Controller {
     ) -> Result<Self, StoreError> {
         let shard_name = shard.as_ref().map(|shard| shard.name.clone());
         let attachments = Attachments::new(store.clone(), media.clone(), settings, shard_name);
+        let claims = Claims::restore(&*store).await?;
+        if shard.is_some() {
+            for host in store.list(Kind::BareMetalHost, None).await? {
+                if let Some(Ok(parsed)) = (!claims.is_owner(&host.key())).then(|| host.parse()) {
+                    claims.reserve_for_another(&host.key(), &parsed);
+                }
+            }
+        }
         Ok(Self(Arc::new(Shared {
-            claims: Claims::restore(&*store).await?,
+            claims,
             secrets: SecretKeeper::new(store.clone()),
             pacing: Pacing::new(),
             policy: settings.policy.clone(),

@@ -12,12 +12,13 @@ use super::attachments::{Attachments, FIRST_READS_PAUSE};
 use super::fence::Fenced;
 use super::metrics::Metrics;
 use super::shard::Shard;
-use super::{Controller, ControllerSettings, events};
+use super::{Controller, ControllerSettings, STORE_RETRY, events};
 use crate::bmc::{Bmcs, Permit};
 use crate::media::Media;
 use crate::resources::host::BareMetalHost;
 use crate::resources::kind::Kind;
-use crate::store::{Key, Notice, Store, StoreError};
+use crate::resources::progress::HostProgress;
+use crate::store::{Key, Notice, Part, Store, StoreError, Stored};
 
 const READS_CHECK: Duration = Duration::from_secs(1);
 
@@ -116,6 +117,22 @@ impl Replica {
                 && self.media.reads(&image.token).is_some_and(|reads| reads.borrow().bytes > image.stored_bytes)
         };
         followed.iter().filter(|(_, image)| is_due(image)).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Marks the records that baremetal-operator is outdating, since its Lease may be deleted. Runs until dropped.
+    pub async fn mark_displaced(&self) {
+        loop {
+            for record in self.store.list(Kind::HostProgress, None).await.unwrap_or_default() {
+                let Ok(record) = Stored::<HostProgress>::parse(record) else { continue };
+                let mut next = record.to_edit();
+                if let Some(tenure) = next.shard.as_mut().filter(|tenure| self.shard.is_displaced(tenure)) {
+                    tenure.displaced = true;
+                    // The next round stores it if this does not.
+                    let _ = self.store.save(&record, &next, Part::Main).await;
+                }
+            }
+            tokio::time::sleep(STORE_RETRY).await;
+        }
     }
 
     /// Tells each of the shard's hosts, and those that come later, why it is not driven. Runs until dropped.

@@ -14,7 +14,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::leading::{self, Mandate};
@@ -35,7 +35,7 @@ use crate::store::cluster::{ClusterStore, Scope};
 use crate::{cluster, webhook};
 
 const DEFAULT_SHARD: &str = "default";
-/// How long a new replica waits for its shard's images before it calls itself ready without them.
+/// How long a new leader waits for its shard's images before it calls itself ready without them.
 const WARM_UP: Duration = Duration::from_mins(5);
 
 /// Refuses settings that the chosen store would ignore, or that contradict each other.
@@ -127,12 +127,15 @@ impl Cluster {
         let leases = kube::Api::<Lease>::namespaced(client.clone(), &scope.own_namespace);
         let election = Election::new(leases.clone(), peers::lease_of(name, &share), election::identity());
         let sightings = watch::Sender::new(Sighting { peers: Peers::default(), asked: Instant::now(), resumed: None });
+        let renewal = watch::Sender::new(None);
+        servers.spawn_endless(peers::compare_with_leader(name.to_owned(), share.clone(), sightings.subscribe()));
         let shard = Shard {
             name: name.to_owned(),
             namespace: scope.own_namespace.clone(),
             share,
             takes_over: settings.take_over.unwrap_or_default(),
             sightings: sightings.subscribe(),
+            operator_renewal: renewal.subscribe(),
             machines: Machines::new(ClusterRecords { client: client.clone(), namespaces: scope.namespaces.clone() }),
             explained: Default::default(),
         };
@@ -145,7 +148,7 @@ impl Cluster {
         let mandate = Mandate { lead: lead.subscribe(), operator: operator.subscribe() };
         let contact = sightings.subscribe();
         servers.spawn_endless(peers::watch_peers(leases, sightings));
-        servers.spawn_endless(takeover::watch_operator(client.clone(), scope, operator));
+        servers.spawn_endless(takeover::watch_operator(client.clone(), scope, operator, renewal));
         let (server, role) = (replica.clone(), mandate.clone());
         servers.spawn_endless(async move { server.serve_attachments(|| role.deadline().is_some()).await });
         if let Some(name) = &settings.webhook_name {
@@ -155,7 +158,7 @@ impl Cluster {
         servers.tasks.spawn(listener::serve(
             api_port,
             Some(tls),
-            routes(registry, media.clone()),
+            routes(registry, media.clone(), lead.subscribe()),
             servers.stop.clone(),
         ));
 
@@ -171,13 +174,17 @@ impl Cluster {
 }
 
 /// A replica stays ready while the API server is away, since it still serves images.
-fn routes(registry: Registry, media: Media) -> Router {
+fn routes(registry: Registry, media: Media, mut lead: watch::Receiver<Option<Instant>>) -> Router {
     let (registry, is_warm) = (Arc::new(registry), Arc::new(AtomicBool::new(false)));
     let warmed = is_warm.clone();
     tokio::spawn(async move {
-        if timeout(WARM_UP, media.all_fetched()).await.is_err() {
-            tracing::warn!("reporting ready, though some attached images are not in the cache");
-        }
+        // A standby must not let a rolling update end the replicas that have the only copies.
+        let is_last_resort = async {
+            sleep(WARM_UP).await;
+            tracing::warn!("some attached images cannot be fetched; this replica is not ready unless it leads");
+            lead.wait_for(Option::is_some).await.is_ok()
+        };
+        tokio::select! { () = media.all_fetched() => {}, true = is_last_resort => {} }
         warmed.store(true, Ordering::Relaxed);
     });
     let ready = async move || match is_warm.load(Ordering::Relaxed) {

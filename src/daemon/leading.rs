@@ -100,8 +100,7 @@ async fn await_mandate(replica: &Replica, mandate: &mut Mandate) -> Instant {
         );
         tracing::warn!("{message}");
         let explaining = async {
-            replica.explain_standstill("BaremetalOperatorRunning", &message).await;
-            pending().await
+            tokio::join!(replica.mark_displaced(), replica.explain_standstill("BaremetalOperatorRunning", &message));
         };
         let cleared = async {
             while mandate.obstacle().is_some() {

@@ -71,6 +71,13 @@ impl Daemon {
         in_cluster::check_settings(&settings)?;
         let folder = settings.data_dir.clone().or_else(default_data_dir);
         let data_dir = DataDir::open(&folder.context("there is no home folder; name a data folder with --data-dir")?)?;
+        if settings.uses_cluster() && data_dir.path.join("keys/store.key").exists() {
+            bail!(
+                "the data folder {} has an embedded store, whose ISOs would no longer be served; name another with \
+                 --data-dir, and move its hosts with `metald import`",
+                data_dir.path.display()
+            );
+        }
         let ports = Ports::open(&settings)?;
         raise_open_file_limit();
         let (api_address, media_address) = (ports.api.local_addr()?, ports.media.local_addr()?);

@@ -23,7 +23,9 @@ impl Pass<'_> {
 
     pub(super) fn prepare_data_image(&mut self) -> Flow {
         let wanted = self.wanted_data_source();
-        if self.attachment(Drive::Data).map(|attached| &attached.source) != wanted.as_ref() {
+        if self.progress.inherited_data
+            || self.attachment(Drive::Data).map(|attached| &attached.source) != wanted.as_ref()
+        {
             self.remove_data_image()?;
         }
         let Some(source) = wanted else { return Ok(()) };
@@ -33,8 +35,9 @@ impl Pass<'_> {
     }
 
     pub(super) fn remove_data_image(&mut self) -> Flow {
-        if self.attachment(Drive::Data).is_some() {
+        if self.progress.inherited_data || self.attachment(Drive::Data).is_some() {
             self.ensure_ejected(Drive::Data)?;
+            self.progress.inherited_data = false;
         }
         self.ensure_released(Drive::Data)
     }

@@ -33,8 +33,14 @@ pub struct Tenure {
     /// The host that it is about. A host with any other UID ignores it.
     #[serde(rename = "hostUID")]
     pub host_uid: String,
-    /// How often the host has gone from one shard to another.
-    pub moves: i32,
+    /// Tells this stay with the shard from any other, and names its attachments.
+    pub stay: String,
+    /// The last renewal of baremetal-operator's Lease that was known when the stay began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_renewal: Option<Timestamp>,
+    /// Whether baremetal-operator has been seen running since, so that the record may be out of date.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub displaced: bool,
     /// Whether the shard has let the host go.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub released: bool,
@@ -76,6 +82,9 @@ pub struct Progress {
     pub boot_medium: Option<String>,
     /// A hash of how the BMC names our image in the data drive.
     pub data_medium: Option<String>,
+    /// Whether the data drive may hold an image that another shard attached.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inherited_data: bool,
     /// Whether the current inspection was asked for, and so replaces the stored inventory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reinspecting: bool,

@@ -24,6 +24,8 @@ use crate::resources::fault::{Fault, FaultKind};
 pub const SERVICE_ROOT: &str = "/redfish/v1/";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The kernel resends a write even for a frozen process. It must give up before another leader can take over.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BODY_MIB: usize = 2;
 const MAX_REDIRECTS: usize = 3;
@@ -37,6 +39,8 @@ pub struct Http {
     guard: NetworkGuard,
     verifying: reqwest::Client,
     trusting: reqwest::Client,
+    /// The same two, for writes under a permit.
+    prompt: (reqwest::Client, reqwest::Client),
     limits: WeakMap<String, Limits>,
     parallel_reads: Semaphore,
     permit: Option<Permit>,
@@ -67,11 +71,17 @@ impl Http {
                     (ACCEPT_ENCODING, HeaderValue::from_static("identity")),
                     (HeaderName::from_static("odata-version"), HeaderValue::from_static("4.0")),
                 ]))
-                .build()
+        };
+        let prompt = |tls: &ClientConfig| {
+            let builder = client(tls.clone());
+            #[cfg(target_os = "linux")]
+            let builder = builder.tcp_user_timeout(DELIVERY_TIMEOUT);
+            builder.build()
         };
         Ok(Self {
-            verifying: client(verifying)?,
-            trusting: client(trusting)?,
+            prompt: (prompt(&verifying)?, prompt(&trusting)?),
+            verifying: client(verifying).build()?,
+            trusting: client(trusting).build()?,
             guard,
             limits: WeakMap::default(),
             parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
@@ -84,6 +94,7 @@ impl Http {
             guard: self.guard.clone(),
             verifying: self.verifying.clone(),
             trusting: self.trusting.clone(),
+            prompt: self.prompt.clone(),
             limits: WeakMap::default(),
             parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
             permit: Some(permit),
@@ -186,7 +197,12 @@ impl Endpoint {
         credential: Option<&Credential>,
         secrets: &[&str],
     ) -> Result<Answer, Breakdown> {
-        let client = if self.verify_tls { &self.http.verifying } else { &self.http.trusting };
+        let permit = self.http.permit.as_ref().filter(|_| request.is_write());
+        let (verifying, trusting) = match permit {
+            Some(_) => (&self.http.prompt.0, &self.http.prompt.1),
+            None => (&self.http.verifying, &self.http.trusting),
+        };
+        let client = if self.verify_tls { verifying } else { trusting };
         let mut builder = client.request(request.method.clone(), url);
         if let Some(credential) = credential {
             builder = builder.header(&credential.name, &credential.value);
@@ -194,7 +210,7 @@ impl Endpoint {
         if let Some(etag) = request.if_match.and_then(|etag| HeaderValue::from_str(etag).ok()) {
             builder = builder.header(IF_MATCH, etag);
         }
-        builder = match (request.body, self.http.permit.as_ref().filter(|_| request.is_write())) {
+        builder = match (request.body, permit) {
             (_, Some(permit)) if !permit.is_valid() => return Err(Breakdown::NoPermit),
             (Some(body), Some(permit)) => guarded(builder, body, permit.clone()),
             (Some(body), None) => builder.json(body),

@@ -28,11 +28,11 @@ impl HostTask {
             // Another shard's work on a new host can be seen before the host is.
             let is_ours = record.is_none_or(|record| shard.clears_up(&record));
             let is_left = is_ours && shared.store.get_latest(&self.key).await?.is_none();
-            return Ok((!is_left).then(|| self.stand_aside()));
+            return Ok((!is_left).then(|| self.stand_aside(None)));
         };
         let (reason, message) = match shard.standing(&host, record.as_deref()) {
-            Standing::Drive(_) | Standing::LetGo => return self.catch_up(&host).await.map(|()| None),
-            Standing::Leave => return Ok(Some(self.stand_aside())),
+            Standing::Drive(_) | Standing::LetGo => return self.catch_up(shard, &host).await.map(|()| None),
+            Standing::Leave => return Ok(Some(self.stand_aside(Some(&host)))),
             Standing::Take => return self.take(shard, &host, record).await.map(Some),
             Standing::Inherit => {
                 // A shard that has only just started would look the same.
@@ -44,7 +44,7 @@ impl HostTask {
             }
             Standing::NeedsTakeOver => (
                 "TakeOverNeeded",
-                "metald leaves this host alone, since baremetal-operator has managed it; stop baremetal-operator and \
+                "metald leaves this host alone, since baremetal-operator may have managed it; stop baremetal-operator and \
                  start metald with --take-over"
                     .to_owned(),
             ),
@@ -57,21 +57,36 @@ impl HostTask {
             ),
         };
         events::explain(&*shared.store, shard, &host, reason, message).await;
-        Ok(Some(self.stand_aside()))
+        Ok(Some(self.stand_aside(Some(&host))))
     }
 
     /// Each kind has its own watch, so another leader's last writes may be only half seen. A plan must not mix them.
-    async fn catch_up(&self, host: &BareMetalHost) -> Result<(), StoreError> {
-        if self.known.is_none() {
-            self.shared.store.get_latest(&self.key.sibling(Kind::HostProgress)).await?;
-            self.shared.store.get_latest(&self.key).await?;
-            self.shared.attachments.refresh(&host.metadata).await?;
+    async fn catch_up(&self, shard: &Shard, host: &BareMetalHost) -> Result<(), StoreError> {
+        if self.known.is_some() {
+            return Ok(());
+        }
+        let store = &self.shared.store;
+        let record = store.get_latest(&self.key.sibling(Kind::HostProgress)).await?;
+        store.get_latest(&self.key).await?;
+        self.shared.attachments.refresh(&host.metadata).await?;
+        // An unanswered command may have reached the BMC only just now, and was timed by another's clock.
+        if let Some(record) = record.map(Stored::<HostProgress>::parse).transpose()?
+            && matches!(shard.standing(host, Some(&record)), Standing::Drive(_))
+        {
+            let mut next = record.to_edit();
+            for intent in next.spec.intents.iter_mut().filter(|intent| !intent.acknowledged) {
+                intent.sent_at = Timestamp::now();
+            }
+            store.save(&record, &next, Part::Main).await?;
         }
         Ok(())
     }
 
-    fn stand_aside(&mut self) -> Next {
-        self.shared.claims.release(&self.key);
+    fn stand_aside(&mut self, host: Option<&BareMetalHost>) -> Next {
+        match host {
+            Some(host) => self.shared.claims.reserve_for_another(&self.key, host),
+            None => self.shared.claims.release(&self.key),
+        }
         self.shared.metrics.forget(&self.key);
         self.disconnect();
         (self.known, self.download, self.seen) = (None, None, Seen::default());

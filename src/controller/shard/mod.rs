@@ -9,15 +9,17 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::machines::{Machines, Records};
-use crate::resources::host::{BareMetalHost, State, WAITING};
+use crate::resources::host::{BareMetalHost, State};
 use crate::resources::labels::LabelSelector;
+use crate::resources::machine::Drive;
 use crate::resources::meta::ObjectMeta;
-use crate::resources::progress::{Command, HostProgress, PROGRESS_FINALIZER, Tenure};
+use crate::resources::progress::{Command, HostProgress, PROGRESS_FINALIZER, Progress, Tenure};
 
 /// On a shard's Lease and attachment Secrets.
 pub const SHARD_LABEL: &str = "metald.io/shard";
@@ -54,6 +56,8 @@ pub struct Shard {
     pub share: Share,
     pub takes_over: bool,
     pub sightings: watch::Receiver<Sighting>,
+    /// The last renewal of baremetal-operator's Lease that this replica has seen.
+    pub operator_renewal: watch::Receiver<Option<Timestamp>>,
     pub machines: Machines,
     /// The hosts, by UID, that have had an Event about why they are not driven, and its reason.
     pub explained: Mutex<HashSet<(String, &'static str)>>,
@@ -90,8 +94,7 @@ impl Peers {
 impl Shard {
     pub(super) fn standing(&self, host: &BareMetalHost, record: Option<&HostProgress>) -> Standing {
         let uid = &host.metadata.uid;
-        let tenure = record.and_then(|record| tenure_of(record, uid));
-        let is_known = tenure.is_some() || record.is_some_and(|record| record.spec.host_uid == *uid);
+        let tenure = record.and_then(|record| tenure_of(record, uid)).filter(|tenure| !self.is_displaced(tenure));
         let is_selected = self.share.selects(&host.metadata);
         let peers = &self.sightings.borrow().peers;
         match tenure.filter(|tenure| !tenure.released) {
@@ -105,7 +108,7 @@ impl Shard {
             Some(tenure) if tenure.namespace != self.namespace => Standing::HeldByStranger(tenure.clone()),
             Some(tenure) if peers.is_gone(&tenure.name) => Standing::Inherit,
             Some(_) => Standing::Leave,
-            None if !is_known && !self.takes_over && has_foreign_status(host) => Standing::NeedsTakeOver,
+            None if tenure.is_none() && !self.takes_over && has_status(host) => Standing::NeedsTakeOver,
             None => Standing::Take,
         }
     }
@@ -124,17 +127,20 @@ impl Shard {
         (next.metadata.namespace, next.metadata.name) = (host.namespace.clone(), host.name.clone());
         next.metadata.add_finalizer(PROGRESS_FINALIZER);
         let earlier = tenure_of(&next, &host.uid).cloned();
-        let mut tenure = earlier.clone().unwrap_or_default();
-        if let Some(earlier) = earlier.filter(|earlier| !self.has(earlier)) {
-            tenure.moves = tenure.moves.wrapping_add(1);
-            // What is in the drives is the other shard's, and must not be taken for our own copy.
-            let progress = &mut next.spec;
-            progress.intents.retain(|intent| !matches!(intent.command, Command::Insert(_)));
-            progress.data_medium = None;
-            if let (Some(_), Some(deployment)) = (progress.boot_medium.take(), &mut progress.deployment) {
-                deployment.foreign_origin = Some(format!("shard {}", earlier.name));
+        let (stay, operator_renewal) = (format!("{:08x}", rand::random::<u32>()), *self.operator_renewal.borrow());
+        let tenure = match earlier {
+            // Without progress, the host is adopted as it is found.
+            Some(earlier) if self.is_displaced(&earlier) => {
+                next.spec = Progress::default();
+                Tenure { stay, operator_renewal, displaced: false, ..earlier }
             }
-        }
+            Some(earlier) if self.has(&earlier) => earlier,
+            Some(earlier) => {
+                disown_media(&mut next.spec, &earlier.name);
+                Tenure { stay, ..earlier }
+            }
+            None => Tenure { stay, operator_renewal, ..Tenure::default() },
+        };
         let (name, namespace, host_uid) = (self.name.clone(), self.namespace.clone(), host.uid.clone());
         next.shard = Some(Tenure { name, namespace, host_uid, released: false, ..tenure });
         next
@@ -148,6 +154,11 @@ impl Shard {
         }
     }
 
+    /// Whether baremetal-operator has run since the record was made, and may have changed the machine.
+    pub(super) fn is_displaced(&self, tenure: &Tenure) -> bool {
+        tenure.displaced || *self.operator_renewal.borrow() > tenure.operator_renewal
+    }
+
     fn has(&self, tenure: &Tenure) -> bool {
         (&tenure.name, &tenure.namespace) == (&self.name, &self.namespace)
     }
@@ -157,7 +168,17 @@ pub(super) fn tenure_of<'a>(record: &'a HostProgress, host_uid: &str) -> Option<
     record.shard.as_ref().filter(|tenure| tenure.host_uid == host_uid)
 }
 
-/// Only metald writes the `Waiting` condition.
-fn has_foreign_status(BareMetalHost { status, .. }: &BareMetalHost) -> bool {
-    (status.last_updated.is_some() || status.provisioning.state != State::New) && status.condition(WAITING).is_none()
+/// What is in the drives is another shard's, and must not be taken for our own copy.
+fn disown_media(progress: &mut Progress, shard: &str) {
+    let was_inserting_data = progress.intents.iter().any(|intent| intent.command == Command::Insert(Drive::Data));
+    progress.inherited_data |= progress.data_medium.take().is_some() || was_inserting_data;
+    progress.intents.retain(|intent| !matches!(intent.command, Command::Insert(_)));
+    if let (Some(_), Some(deployment)) = (progress.boot_medium.take(), &mut progress.deployment) {
+        deployment.foreign_origin = Some(format!("shard {shard}"));
+    }
+}
+
+/// A shard stores its record before any status, so a status without one is someone else's.
+fn has_status(BareMetalHost { status, .. }: &BareMetalHost) -> bool {
+    status.last_updated.is_some() || status.provisioning.state != State::New
 }

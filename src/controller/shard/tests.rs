@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::*;
 use crate::resources::kind::Kind;
-use crate::resources::machine::{Drive, Reset};
-use crate::resources::progress::{Deployment, Intent, Progress};
+use crate::resources::machine::Reset;
+use crate::resources::progress::{Deployment, Intent};
 use crate::store::{Key, StoreError};
 
 /// The records, and how often they were listed.
@@ -40,6 +40,7 @@ fn shard(name: &str, running: &[&str]) -> Shard {
         share: site(name),
         takes_over: false,
         sightings: watch::channel(Sighting { peers, asked: Instant::now(), resumed: None }).1,
+        operator_renewal: watch::channel(None).1,
         machines: Machines::new(Server::default()),
         explained: Mutex::default(),
     }
@@ -92,6 +93,7 @@ fn a_move_forgets_whose_image_is_in_the_drive_but_not_the_power_command_in_fligh
     let spec = Progress {
         host_uid: "1".into(),
         boot_medium: Some("hash".into()),
+        data_medium: Some("hash".into()),
         deployment: Some(Deployment::default()),
         intents: vec![intent(Command::Insert(Drive::Boot)), power_on],
         ..Progress::default()
@@ -99,24 +101,49 @@ fn a_move_forgets_whose_image_is_in_the_drive_but_not_the_power_command_in_fligh
     let record = HostProgress { spec, ..held_by("a") };
     assert_eq!(shard("a", &[]).taking(&host("a").metadata, Some(&released(record.clone()))), record);
 
-    let HostProgress { spec, shard, .. } = shard("b", &[]).taking(&host("b").metadata, Some(&released(record)));
-    assert_eq!(shard.map(|tenure| (tenure.name, tenure.moves, tenure.released)), Some(("b".into(), 1, false)));
+    let HostProgress { spec, shard, .. } = shard("b", &[]).taking(&host("b").metadata, Some(&released(record.clone())));
+    let (before, after) = (record.shard.unwrap(), shard.unwrap());
+    assert!(after.name == "b" && !after.released && after.stay != before.stay && spec.inherited_data);
     assert_eq!((spec.boot_medium, spec.intents), (None, vec![power_on]));
     assert_eq!(spec.deployment.unwrap().foreign_origin.as_deref(), Some("shard a"));
 }
 
 #[test]
-fn only_a_status_that_metald_did_not_write_needs_the_flag() {
+fn a_status_without_a_record_needs_the_flag() {
     let with_status = |status| BareMetalHost { status: serde_json::from_value(status).unwrap(), ..host("a") };
     let foreign = with_status(json!({"provisioning": {"state": "provisioned"}}));
-    let ours = with_status(json!({"provisioning": {"state": "provisioned"}, "conditions": [{"type": "Waiting"}]}));
+    let once_ours = with_status(json!({"provisioning": {"state": "provisioned"}, "conditions": [{"type": "Waiting"}]}));
     let a = shard("a", &[]);
     assert_eq!(a.standing(&foreign, None), Standing::NeedsTakeOver);
-    assert_eq!(a.standing(&ours, None), Standing::Take);
+    assert_eq!(a.standing(&once_ours, None), Standing::NeedsTakeOver);
     assert_eq!(a.standing(&foreign, Some(&released(held_by("b")))), Standing::Take);
     let of_an_earlier_host = a.taking(&ObjectMeta { uid: "0".into(), ..host("a").metadata }, None);
     assert_eq!(a.standing(&foreign, Some(&of_an_earlier_host)), Standing::NeedsTakeOver);
     assert_eq!(Shard { takes_over: true, ..a }.standing(&foreign, None), Standing::Take);
+}
+
+#[test]
+fn once_baremetal_operator_has_run_again_a_host_needs_the_flag_and_is_adopted_afresh() {
+    let after_renewal = |second, takes_over| Shard {
+        operator_renewal: watch::channel(Timestamp::from_second(second).ok()).1,
+        takes_over,
+        ..shard("a", &[])
+    };
+    let mut host = host("a");
+    host.status.provisioning.state = State::Provisioned;
+    let spec = Progress { host_uid: "1".into(), deployment: Some(Deployment::default()), ..Progress::default() };
+    let mut record = HostProgress { spec, ..after_renewal(1, true).taking(&host.metadata, None) };
+    assert_eq!(after_renewal(1, false).standing(&host, Some(&record)), Standing::Drive(Vec::new()));
+    assert_eq!(after_renewal(2, false).standing(&host, Some(&record)), Standing::NeedsTakeOver);
+    // The mark outlasts the Lease.
+    record.shard.as_mut().unwrap().displaced = true;
+    assert_eq!(shard("a", &[]).standing(&host, Some(&record)), Standing::NeedsTakeOver);
+
+    assert_eq!(after_renewal(2, true).standing(&host, Some(&record)), Standing::Take);
+    let adopted = after_renewal(2, true).taking(&host.metadata, Some(&record));
+    assert_eq!(after_renewal(2, false).standing(&host, Some(&adopted)), Standing::Drive(Vec::new()));
+    assert_eq!(adopted.spec, Progress::default());
+    assert_ne!(adopted.shard.unwrap().stay, record.shard.unwrap().stay);
 }
 
 #[tokio::test(start_paused = true)]
