@@ -165,10 +165,11 @@ def restart_api_server(wave: Wave) -> None:
         f"with the API server away for {OUTAGE_SECONDS} s and {cut} machines in flight, "
         "every replica served ISOs and no machine was touched"
     )
+    restarted = time.monotonic()
     site.cluster.kubernetes.start()
-    back = time.monotonic()
     machines.wait_until_booted(site.cluster, site.fleet, wave.indexes, WAVE_SECONDS)
-    passed(f"work resumed unaided, and was done {time.monotonic() - back:.1f} s after it was back")
+    seconds = time.monotonic() - restarted
+    passed(f"work resumed unaided, and was done within {seconds:.0f} s of starting it again")
 
 
 def two_shards_select_a_host(site: Site, *, running: int, new: int) -> None:
