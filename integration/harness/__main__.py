@@ -38,11 +38,12 @@ def parse_arguments(scenarios: dict[str, Scenario]) -> argparse.Namespace:
 
 def passes(scenario: Scenario, *, short: bool, seed: int, parts: list[str]) -> bool:
     print(f"== {scenario.name} ({'short' if short else 'full'}, seed {seed})")
+    chosen = tuple(parts) or (scenario.short_parts if short else scenario.parts)
     started = time.monotonic()
     folder = Path(tempfile.mkdtemp(prefix=f"metald-{scenario.name}-"))
     try:
         with ExitStack() as cleanup:
-            scenario.run(Context(folder, short, seed, tuple(parts) or scenario.parts, cleanup))
+            scenario.run(Context(folder, short, seed, chosen, cleanup))
     except ScenarioError as error:
         print(error)
     except Exception:

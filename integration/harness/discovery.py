@@ -13,6 +13,7 @@ class Scenario:
     name: str
     summary: str
     parts: tuple[str, ...]
+    short_parts: tuple[str, ...]
     run: Callable[[Context], None]
 
 
@@ -22,5 +23,7 @@ def find_scenarios() -> dict[str, Scenario]:
         module = importlib.import_module(f"scenarios.{file.stem}")
         name = file.stem.replace("_", "-")
         summary = (module.__doc__ or "").partition("\n")[0]
-        scenarios[name] = Scenario(name, summary, getattr(module, "PARTS", ()), module.run)
+        parts = getattr(module, "PARTS", ())
+        short_parts = getattr(module, "SHORT_PARTS", parts)
+        scenarios[name] = Scenario(name, summary, parts, short_parts, module.run)
     return scenarios

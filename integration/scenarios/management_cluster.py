@@ -4,7 +4,9 @@ Each part has API servers of its own.
 """
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 from cluster import contract, failover, idle, moves, shards, skew, starting, takeover, webhook
 from harness.context import Context
@@ -23,19 +25,21 @@ _LIGHT = {
     "webhook": webhook.run,
 }
 PARTS = (*_HEAVY, *_LIGHT, "idle")
+SHORT_PARTS = tuple(part for part in PARTS if part != "upstream-crds")
 
 
 def run(context: Context) -> None:
     for name in _HEAVY:
         run_part(context, name)
     with ExitStack() as watching:
-        # Watching an idle fleet is mostly waiting, so the light parts run meanwhile.
+        # These are mostly waiting, so they overlap.
         if "idle" in context.parts:
             print("-- idle")
             section = watching.enter_context(context.section("idle"))
             watching.enter_context(idle.expecting_no_writes(section))
-        for name in _LIGHT:
-            run_part(context, name)
+        pool = ThreadPoolExecutor(2)
+        watching.callback(pool.shutdown, cancel_futures=True)
+        list(pool.map(partial(run_part, context), _LIGHT))
 
 
 def run_part(context: Context, name: str) -> None:
