@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use reqwest::StatusCode;
 
 use super::client::{Client, Connection, Refusal};
@@ -81,10 +81,13 @@ async fn rehearse(client: &Client, writes: &[(&Document, Write)]) -> Result<()> 
         .iter()
         .filter(|(document, write)| document.key.kind == Kind::Namespace && matches!(write, Write::Create(_)));
     let new_namespaces: HashSet<_> = new.map(|(document, _)| &document.key.name).collect();
-    let checkable = writes.iter().filter(|(document, _)| !new_namespaces.contains(&document.key.namespace));
     let client = client.dry_run();
-    let failures = concurrently(checkable, async |(document, write)| {
-        let error = carry_out(&client, document, write).await.err()?;
+    let failures = concurrently(writes, async |(document, write)| {
+        let error = if new_namespaces.contains(&document.key.namespace) {
+            refuse_export(document, write).err()?
+        } else {
+            carry_out(&client, document, write).await.err()?
+        };
         Some(format!("{}: {}: {error:#}", document.place(), document.key))
     });
     let mut problems = Problems::default();
@@ -92,13 +95,25 @@ async fn rehearse(client: &Client, writes: &[(&Document, Write)]) -> Result<()> 
     problems.into_result()
 }
 
+fn refuse_export(document: &Document, write: &Write) -> Result<()> {
+    if let (Some(state), Write::Create(_)) = (&document.lost_state, write) {
+        bail!(
+            "its status says {state:?}, but apply would set it up as a new machine, which can restart it; \
+             use `metald import` to keep its state, or remove the status to start afresh"
+        );
+    }
+    Ok(())
+}
+
 async fn carry_out(client: &Client, document: &Document, planned: &Write) -> Result<Write> {
+    refuse_export(document, planned)?;
     match planned.send(client, &document.key).await {
         Err(error) if Refusal::is(&error, StatusCode::CONFLICT) => {}
         result => return result.map(|()| planned.clone()),
     }
     retry_conflicts(async || {
         let write = plan(client, document).await?;
+        refuse_export(document, &write)?;
         write.send(client, &document.key).await.map(|()| write)
     })
     .await

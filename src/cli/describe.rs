@@ -1,9 +1,13 @@
 //! `metald describe`
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use regex::{Captures, Regex};
 use serde_json::Value;
+use url::Url;
 
 use super::client::{Client, Connection, Query};
 use super::output::{Table, age, note, one_line, plain, print, printable};
@@ -15,6 +19,7 @@ use crate::resources::text::byte_size;
 
 const LABEL_WIDTH: usize = 14;
 const MAX_ANNOTATION_CHARS: usize = 200;
+const MASK: &str = "***";
 
 /// Show what a host is waiting for, its details and its events
 #[derive(clap::Args)]
@@ -61,6 +66,11 @@ struct Page {
 
 impl Page {
     fn object(&mut self, Found { key, object }: &Found) -> Result<()> {
+        let object = &mut object.clone();
+        // Of a Secret only sizes are shown, which masking would falsify.
+        if key.kind != Kind::Secret {
+            mask_urls(object);
+        }
         if key.kind == Kind::BareMetalHost {
             let settled = || format!("for nothing; the host is {}", situation::state(object));
             self.field("Waiting", situation::host_wait(object).unwrap_or_else(settled));
@@ -182,6 +192,33 @@ impl Page {
         self.text += &format!("{}:\n", one_line(label));
         self.text.extend(text.lines().map(|line| format!("  {}\n", printable(line))));
     }
+}
+
+/// Also those within a text, such as the JSON of a status annotation.
+fn mask_urls(value: &mut Value) {
+    static URL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s)^[a-zA-Z][a-zA-Z0-9+]*://.*|[a-zA-Z][a-zA-Z0-9+]*://[^\s"]*"#).expect("a valid pattern")
+    });
+    match value {
+        Value::String(text) => *text = URL.replace_all(text, |found: &Captures| masked(&found[0])).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(mask_urls),
+        Value::Object(fields) => fields.values_mut().for_each(mask_urls),
+        _ => {}
+    }
+}
+
+/// The user's name goes too, since it may be a token.
+fn masked(text: &str) -> String {
+    if !text.contains(['@', '?']) {
+        return text.to_owned();
+    }
+    let Ok(mut url) = Url::parse(text) else { return format!("{MASK} (an invalid URL)") };
+    if !url.username().is_empty() || url.password().is_some() {
+        // These fail only for a URL that cannot have a login.
+        let _ = url.set_password(None).and(url.set_username(MASK));
+    }
+    url.set_query(url.query().map(|_| MASK));
+    url.into()
 }
 
 /// Other tools also keep a copy of a Secret's manifest in an annotation.

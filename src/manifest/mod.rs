@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use self::files::Source;
 use self::tree::{Content, Node};
 use crate::resources::admission::admit;
+use crate::resources::annotations::STATUS;
 use crate::resources::kind::Kind;
 use crate::resources::validation::{self, FieldPath};
 use crate::store::Key;
@@ -52,6 +53,8 @@ pub enum Namespace<'a> {
 pub struct Document {
     pub key: Key,
     pub object: Value,
+    /// The state that a host was exported in, if creating it from `object` would lose that.
+    pub lost_state: Option<String>,
     file: Rc<str>,
     root: Rc<Node>,
 }
@@ -88,6 +91,14 @@ impl Document {
     fn complain(&self, problems: &mut Problems, path: &FieldPath, message: &dyn fmt::Display) {
         problems.add(format!("{}:{}: {}: {message}", self.file, self.root.line_of(path), self.key));
     }
+}
+
+fn lost_state(host: &Value) -> Option<String> {
+    let state = host["status"]["provisioning"]["state"].as_str()?;
+    let annotation = host["metadata"]["annotations"][STATUS].as_str().unwrap_or_default();
+    let restored: Value = serde_json::from_str(annotation).unwrap_or_default();
+    // `ready` is the former name of `available`. Cluster API's example hosts have it, and nothing is installed in it.
+    (!["", "ready"].contains(&state) && restored["provisioning"]["state"] != state).then(|| state.to_owned())
 }
 
 fn is_plain_word(path: &FieldPath) -> bool {
@@ -147,6 +158,7 @@ impl Manifests {
     /// The objects, fit to be applied.
     pub fn checked(mut self) -> Result<Vec<Document>> {
         for document in &mut self.documents {
+            document.lost_state = lost_state(&document.object);
             document.drop_server_fields();
             document.check(&mut self.problems);
         }
@@ -222,7 +234,7 @@ impl Manifests {
         } else {
             take(&mut object["metadata"], "namespace");
         }
-        let document = Document { key, object, file: file.clone(), root: root.clone() };
+        let document = Document { key, object, lost_state: None, file: file.clone(), root: root.clone() };
         if matches!(namespace, Namespace::Only(_)) && kind.info().namespaced && document.key.namespace != usual {
             let message = format!("it is not in namespace {usual}; leave out -n");
             document.complain(&mut self.problems, &FieldPath::of("metadata.namespace"), &message);

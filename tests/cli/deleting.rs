@@ -1,6 +1,7 @@
 use serde_json::json;
 
-use crate::shell::{Shell, finish, host, machine};
+use crate::shell::{Shell, finish, host, machine, secret};
+use crate::support::eventually;
 use crate::support::simulator::{ImageServer, Options, Power, SimulatedBmc};
 
 #[tokio::test]
@@ -30,4 +31,17 @@ async fn only_a_deliberate_command_deletes_every_host() {
     assert_eq!(shell.run("get bmh -o jsonpath={.items[*].metadata.deletionTimestamp}").await.ok(), "");
     assert_eq!(shell.run("delete bmh --all").await.ok().lines().count(), 2);
     assert_eq!(shell.run("get bmh -o name").await.ok(), "");
+}
+
+#[tokio::test]
+async fn each_object_of_a_deleted_namespace_is_named_in_the_log() {
+    let shell = Shell::start().await;
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "rack"}});
+    shell.pipe("apply -n rack -f -", json!([namespace, host("a", json!({})), secret("s", json!({}))])).await.ok();
+    shell.run("delete ns rack").await.ok();
+    for object in ["BareMetalHost rack/a", "Secret rack/s"] {
+        let line = format!(r#"its namespace is being deleted author="collector" verb=delete object="{object}""#);
+        eventually(&line, async || Some(shell.daemon.log()).filter(|log| !log.contains(&line)).map_or(Ok(()), Err))
+            .await;
+    }
 }

@@ -4,6 +4,7 @@ use crate::shell::{Shell, annotations, machine, merged, secret};
 use crate::support::simulator::{BootOverride, ImageServer, Options, Power, SimulatedBmc};
 
 const DETACHED: &str = "baremetalhost.metal3.io/detached";
+const PAUSED: &str = "baremetalhost.metal3.io/paused";
 const SOURCE_URL: &str = "http://127.0.0.1:9/ironic/boot.iso";
 /// The daemon sets this only after it has read the machine and its drive.
 const EXAMINED: &str = "condition=ImageRead=Unknown";
@@ -105,7 +106,7 @@ async fn a_host_that_is_held_in_an_older_state_is_neither_removed_nor_released()
     let first = shell.pipe("import -f -", list(&exported("a", &bmc, busy))).await.ok();
     assert!(first.contains("kubectl annotate") && !first.contains("kubectl delete"), "{first}");
     let second = shell.pipe("import -f -", list(&exported("a", &bmc, json!({})))).await.ok();
-    assert_eq!(second, "rack/a: held here in an older state; delete it here, then import again\n");
+    assert!(second.starts_with("rack/a: OUT OF DATE") && !second.contains("kubectl"), "{second}");
 }
 
 #[tokio::test]
@@ -132,11 +133,125 @@ async fn a_host_moves_from_one_metald_to_another_and_keeps_running() {
     source.wait("bmh a", "jsonpath={.status.operationalStatus}=detached").await;
 
     let export = source.run("get bmh,hardwaredata,secret,hostprogress -A -o yaml").await.ok();
-    let said = target.pipe("import -f -", export).await.ok();
+    let said = target.pipe("import -f -", &export).await.ok();
+    let at_home = source.pipe("import -f -", &export).await.ok();
+    assert!(at_home.contains("exported from this metald") && !at_home.contains("kubectl"), "{at_home}");
     assert!(said.starts_with("default/a: adopted as provisioned") && said.contains("1 HostProgress"), "{said}");
     source.run("delete bmh a").await.ok();
     target.wait("bmh a", EXAMINED).await;
     assert_eq!(target.get("bmh a").await["status"]["hardware"]["systemVendor"]["serialNumber"], bmc.machine(0).serial);
     target.daemon.terminate().await;
     assert_eq!((bmc.machine_writes(), bmc.machine(0).power), (vec![], Power::On));
+}
+
+#[tokio::test]
+async fn hosts_in_every_steady_state_are_adopted_without_a_write() {
+    let mut shell = Shell::start().await;
+    let disk = json!({"url": "http://127.0.0.1:9/a.qcow2", "format": "qcow2", "checksum": "http://127.0.0.1:9/sum"});
+    let deploy = json!({"method": "install_coreos"});
+    let idle = json!({"state": "available", "image": null});
+    let external = json!({"state": "externally provisioned", "image": null});
+    let cases = [
+        ("disk", json!({"image": disk}), json!({"image": disk}), Power::On),
+        (
+            "custom",
+            json!({"image": null, "customDeploy": deploy}),
+            json!({"image": null, "customDeploy": deploy}),
+            Power::On,
+        ),
+        ("idle-on", json!({"image": null}), idle.clone(), Power::On),
+        ("idle-off", json!({"image": null, "online": false}), idle, Power::Off),
+        ("external", json!({"image": null, "externallyProvisioned": true}), external, Power::On),
+    ];
+    let mut bmcs = Vec::new();
+    for (name, spec, provisioning, power) in cases {
+        let bmc = SimulatedBmc::start(Options::default()).await.unwrap();
+        bmc.set_power(0, power);
+        let status = json!({"provisioning": provisioning, "poweredOn": power == Power::On});
+        let export = exported(name, &bmc, json!({"spec": spec, "status": status}));
+        let said = shell.pipe("import -f -", list(&export)).await.ok();
+        assert!(said.starts_with(&format!("rack/{name}: adopted")), "{said}");
+        let host = format!("bmh -n rack {name}");
+        shell.wait(&host, "jsonpath={.status.goodCredentials.credentials.name}").await;
+        shell.wait(&host, "condition=Manageable").await;
+        let again = shell.pipe("import -f -", list(&export)).await.ok();
+        assert!(again.starts_with(&format!("rack/{name}: already here")), "{again}");
+        bmcs.push((name, bmc, power));
+    }
+    shell.daemon.terminate().await;
+    for (name, bmc, power) in bmcs {
+        assert_eq!((bmc.machine_writes(), bmc.machine(0).power), (vec![], power), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_host_that_differs_from_a_fresh_export_gets_no_command() {
+    let (shell, bmc) = (Shell::start().await, running_machine().await);
+    let other_image = json!({"provisioning": {"image": {"url": "http://127.0.0.1:9/other.iso"}}});
+    for (name, first) in [
+        ("held", json!({"status": {"operationalStatus": "OK"}})),
+        ("paused", annotations(json!({PAUSED: ""}))),
+        ("adopted", json!({})),
+    ] {
+        let export = exported(name, &bmc, first);
+        shell.pipe("import -f -", list(&export)).await.ok();
+        for (position, changes, part) in [
+            (0, json!({"spec": {"online": false}}), "spec"),
+            (0, annotations(json!({"reboot.metal3.io/fence": ""})), "annotations"),
+            (0, json!({"status": other_image}), "status.provisioning"),
+            (0, json!({"status": {"poweredOn": false}}), "status.poweredOn"),
+            (2, json!({"stringData": {"password": "rotated"}}), &format!("Secret rack/{name}")),
+        ] {
+            let mut fresh = export.clone();
+            json_patch::merge(&mut fresh[position], &changes);
+            let said = shell.pipe("import -f -", list(&fresh)).await.ok();
+            assert!(said.contains(&format!("differs in {part}\n")) && !said.contains("kubectl"), "{said}");
+            assert_eq!(said.contains("add annotation metald.io/hold"), name != "held", "{said}");
+        }
+        assert!(shell.pipe("import -f -", list(&export)).await.ok().contains("kubectl delete"), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn the_output_says_what_its_commands_do_and_why_some_are_missing() {
+    let (shell, bmc) = (Shell::start().await, running_machine().await);
+    let attached = json!({"metadata": {"annotations": {PAUSED: ""}}, "status": {"operationalStatus": "OK"}});
+    let busy = merged(attached.clone(), json!({"status": {"provisioning": {"state": "inspecting"}}}));
+    let ipmi = json!({"spec": {"bmc": {"address": "ipmi://127.0.0.1:9"}, "bootMACAddress": "52:54:00:00:00:01"}});
+    for (name, changes, why) in [("busy", busy, "not in a steady state"), ("ipmi", ipmi, "could not power or fence")] {
+        for command in ["import -f - --dry-run", "import -f -", "import -f -"] {
+            let said = shell.pipe(command, list(&exported(name, &bmc, changes.clone()))).await.ok();
+            assert!(said.contains(why) && !said.contains("kubectl") && !said.contains("adopted"), "{said}");
+        }
+    }
+    let said = shell.pipe("import -f -", list(&exported("steady", &bmc, attached))).await.ok();
+    assert!(said.contains("lifts the pause at the source.\nkubectl wait"), "{said}");
+    let releases: Vec<_> = said.lines().filter(|line| line.contains("metald.io/hold-")).collect();
+    assert!(matches!(releases[..], [only] if only.starts_with("# kubectl")), "{said}");
+}
+
+#[tokio::test]
+async fn apply_does_not_create_an_exported_host_as_a_new_one() {
+    let (shell, bmc) = (Shell::start().await, running_machine().await);
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "rack"}});
+    let with_annotation = |state: &str| {
+        annotations(json!({"baremetalhost.metal3.io/status": json!({"provisioning": {"state": state}}).to_string()}))
+    };
+    let manifest = |changes| json!([namespace, exported("a", &bmc, changes)[0]]);
+    for changes in [json!({}), with_annotation("available")] {
+        assert!(shell.pipe("apply -f -", manifest(changes)).await.error().contains("`metald import`"));
+        shell.run("get ns rack").await.error();
+    }
+    shell.apply(&namespace).await;
+    assert!(shell.pipe("apply -f -", manifest(json!({}))).await.error().contains("`metald import`"));
+    let in_state = |state| json!({"status": {"provisioning": {"state": state}}});
+    for changes in [with_annotation("provisioned"), in_state("ready"), in_state("")] {
+        shell.pipe("apply -f - --dry-run", manifest(changes)).await.ok();
+    }
+    assert_eq!(bmc.requests(), 0);
+
+    shell.pipe("import -f -", list(&exported("a", &bmc, json!({})))).await.ok();
+    shell.wait("bmh -n rack a", EXAMINED).await;
+    let existing = merged(shell.get("bmh -n rack a").await, json!({"metadata": {"resourceVersion": null}}));
+    shell.apply(existing).await;
 }

@@ -92,3 +92,17 @@ async fn a_watch_prints_changes_and_ends_quietly_when_its_reader_goes() {
     let ran = finish(shell.command("get secret -w").stdout(writer), "").await;
     assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
 }
+
+#[tokio::test]
+async fn describe_masks_the_login_and_query_of_a_url() {
+    let shell = Shell::start().await;
+    let url = "http://ann:hunter2@127.0.0.1:9/a.iso?token=hunter3";
+    let image = json!({"url": url, "checksum": "http://127.0.0.1:9/sum?a b=hunter4", "format": "live-iso"});
+    let status = json!({"provisioning": {"state": "provisioned", "image": {"url": url}}}).to_string();
+    let notes = json!({"baremetalhost.metal3.io/status": status, "copy": status, "metald.io/hold": "to look at"});
+    shell.apply(host("a", json!({"metadata": {"annotations": notes}, "spec": {"image": image}}))).await;
+    shell.wait("bmh a", "jsonpath={.status.provisioning.image.url}").await;
+    let page = shell.run("describe bmh a").await.ok();
+    assert!(!page.contains("hunter") && page.matches("http://***@127.0.0.1:9/a.iso?***").count() == 3, "{page}");
+    assert!(shell.run("get bmh a -o yaml").await.ok().contains(url));
+}

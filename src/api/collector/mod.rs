@@ -72,7 +72,7 @@ impl Collector {
         for name in std::mem::take(&mut self.touched_namespaces) {
             run_all([namespaces::attend(&self.store, &self.gate, &name)]).await;
         }
-        delete_all(&self.store, &self.events.take_expired(now)).await;
+        delete_all(&self.store, &self.events.take_expired(now), "it has expired").await;
     }
 
     /// False if some history was missed.
@@ -111,8 +111,15 @@ impl Collector {
     }
 }
 
-async fn delete_all(store: &EmbeddedStore, objects: &[Arc<Object>]) {
-    run_all(objects.iter().filter(|object| !object.metadata.is_deleting()).map(|object| store.delete(object))).await;
+async fn delete_all(store: &EmbeddedStore, objects: &[Arc<Object>], why: &str) {
+    run_all(objects.iter().filter(|object| !object.metadata.is_deleting()).map(|it| delete(store, it, why))).await;
+}
+
+async fn delete(store: &EmbeddedStore, object: &Arc<Object>, why: &str) -> Result<(), StoreError> {
+    store.delete(object).await?;
+    let object = object.key().to_string();
+    tracing::info!(target: "metald::audit", author = "collector", verb = %"delete", object, "{why}");
+    Ok(())
 }
 
 fn run_all<F>(writes: impl IntoIterator<Item = F>) -> impl Future<Output = ()>

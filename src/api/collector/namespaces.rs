@@ -47,8 +47,7 @@ pub(super) async fn attend(embedded: &EmbeddedStore, gate: &NamespaceGate, name:
     }
     let to_delete: Vec<_> = contents.iter().filter(|object| !object.metadata.is_deleting()).cloned().collect();
     if !to_delete.is_empty() {
-        tracing::info!(namespace = name, objects = to_delete.len(), "deleting the contents of a deleted namespace");
-        delete_all(embedded, &to_delete).await;
+        delete_all(embedded, &to_delete, "its namespace is being deleted").await;
         return Ok(());
     }
     report_wait(next.status.get_or_insert_default(), &contents);

@@ -113,10 +113,7 @@ impl Owners {
             let finalizers = metadata.finalizers.iter().map(String::as_str).chain([FOREGROUND_FINALIZER]).collect();
             current = set_list(store, object, "finalizers", finalizers).await?;
         }
-        store.delete(&current).await?;
-        let object = object.key().to_string();
-        tracing::info!(target: "metald::audit", author = "collector", verb = %"delete", object, "its owners are gone");
-        Ok(())
+        super::delete(store, &current, "its owners are gone").await
     }
 
     fn dependents_of(&self, store: &EmbeddedStore, owner: &Object) -> impl Iterator<Item = Arc<Object>> {

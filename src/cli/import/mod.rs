@@ -65,6 +65,10 @@ impl Import {
     }
 }
 
+fn exported(plan: &Plan) -> HashMap<&Key, &Value> {
+    plan.companions.iter().map(|it| (&it.document.key, &it.document.object)).collect()
+}
+
 fn namespaces(plan: &Plan) -> BTreeSet<Key> {
     plan.hosts.iter().map(|host| Key::new(Kind::Namespace, "", &host.document.key.namespace)).collect()
 }
@@ -79,19 +83,19 @@ async fn survey(client: &Client, plan: &Plan) -> Result<Present> {
 
 /// Refuses an import that would mistake one object for another, or leave a password behind at the source.
 fn check_fit(plan: &Plan, present: &Present) -> Result<()> {
-    let exported: HashMap<_, _> = plan.companions.iter().map(|it| (&it.document.key, &it.document.object)).collect();
+    let exported = exported(plan);
     let mut problems = Problems::default();
     for host in &plan.hosts {
         let key = &host.document.key;
         let mut complain = |problem: String| problems.add(format!("{}: {key}: {problem}", host.document.place()));
+        if let Some(login) = host.credentials().filter(|it| !exported.contains_key(it) && !present.contains_key(it)) {
+            complain(format!("{login} is neither in the input nor here; add it to the export"));
+        }
         if let Some(here) = present.get(key) {
             if here["spec"]["bmc"]["address"].as_str().unwrap_or_default() != host.exported.spec.bmc_address() {
                 complain("a host of that name with another BMC address is here already".to_owned());
             }
             continue;
-        }
-        if let Some(login) = host.credentials().filter(|it| !exported.contains_key(it) && !present.contains_key(it)) {
-            complain(format!("{login} is neither in the input nor here; add it to the export"));
         }
         for companion in host.needs() {
             let Some((theirs, ours)) = exported.get(&companion).zip(present.get(&companion)) else { continue };

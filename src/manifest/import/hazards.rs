@@ -1,12 +1,15 @@
 //! The reasons for which adopting an exported host would touch its machine, or fight with the source over it.
 
 use crate::resources::annotations::{self, DETACHED, HOLD, INSPECT, REBOOT};
+use crate::resources::bmc_address::{BmcAddress, Driver};
 use crate::resources::host::{BareMetalHost, OperationalStatus, State};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Hazard {
     #[error("it was held at the source ({0})")]
     AlreadyHeld(String),
+    #[error("its BMC address is not a Redfish one, and metald speaks only Redfish")]
+    UnsupportedDriver,
     #[error("it was being deleted at the source")]
     BeingDeleted,
     #[error("it was caught mid-operation ({0})")]
@@ -34,6 +37,7 @@ pub fn find(host: &BareMetalHost, is_deleting: bool) -> Vec<Hazard> {
     let state = status.provisioning.state;
     let mut hazards = Vec::from_iter(metadata.annotation(HOLD).map(|why| Hazard::AlreadyHeld(why.to_owned())));
     hazards.extend(is_deleting.then_some(Hazard::BeingDeleted));
+    hazards.extend(driver(host).filter(|driver| !driver.is_redfish()).map(|_| Hazard::UnsupportedDriver));
     if !has_bmc(host) && !state.is_mid_operation() {
         return hazards;
     }
@@ -54,6 +58,10 @@ pub fn find(host: &BareMetalHost, is_deleting: bool) -> Vec<Hazard> {
 
 pub fn has_bmc(host: &BareMetalHost) -> bool {
     !host.spec.bmc_address().is_empty()
+}
+
+pub fn driver(host: &BareMetalHost) -> Option<Driver> {
+    host.spec.bmc_address().parse::<BmcAddress>().ok().map(|address| address.driver)
 }
 
 fn power(host: &BareMetalHost) -> Option<Hazard> {

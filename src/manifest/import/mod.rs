@@ -3,6 +3,7 @@
 //! A host arrives with its status in an annotation, which the controller restores without a write to the BMC. Where
 //! the controller would go on to touch the machine, the host is also held.
 
+mod differences;
 mod hazards;
 pub mod source;
 #[cfg(test)]
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use self::hazards::Hazard;
 use super::{Document, Manifests, Problems, take};
@@ -39,6 +40,8 @@ pub struct Host {
     pub document: Document,
     /// The host as it was at the source.
     pub exported: BareMetalHost,
+    /// Empty if the export does not have it.
+    pub source_uid: String,
     /// If there are any, the host is held.
     pub hazards: Vec<Hazard>,
     pub notes: Vec<String>,
@@ -65,12 +68,6 @@ impl Host {
         let names = [spec.credentials_name(), &spec.preprovisioning_network_data_name].into_iter();
         let names = names.chain(data.map(|reference| reference.name.as_str())).chain(registry);
         names.filter(|name| !name.is_empty()).map(|name| Key::new(Kind::Secret, &self.document.key.namespace, name))
-    }
-
-    /// Whether `here` carries this export's status, not yet restored.
-    pub fn awaits_restoring(&self, here: &Value) -> bool {
-        let [ours, theirs] = [&self.document.object, here].map(|host| host["metadata"]["annotations"].get(STATUS));
-        ours.is_some() && ours == theirs
     }
 
     /// What comes along with the host, if it is in the export.
@@ -133,6 +130,7 @@ fn plan_host(mut document: Document, has_inventory: bool, problems: &mut Problem
     let mut notes = Vec::new();
     let status = exported_status(&document, &mut notes, problems);
     let is_deleting = !document.object["metadata"]["deletionTimestamp"].is_null();
+    let source_uid = document.object["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
     if !uproot(&mut document).is_empty() {
         notes.push("its owner references are dropped, since the owners stay at the source".to_owned());
     }
@@ -163,7 +161,7 @@ fn plan_host(mut document: Document, has_inventory: bool, problems: &mut Problem
         annotate(HOLD, hazards.iter().map(Hazard::to_string).collect::<Vec<_>>().join("; "));
     }
     notes.extend(remarks(&exported, stays_detached));
-    Some(Host { document, exported, hazards, notes })
+    Some(Host { document, exported, source_uid, hazards, notes })
 }
 
 fn remove_annotation(document: &mut Document, key: &str) {
@@ -218,11 +216,20 @@ fn remarks(host: &BareMetalHost, stays_detached: bool) -> Vec<String> {
         remarks.push("it stays detached, because assisted-service detached it after installing it".to_owned());
     }
     if host.metadata.annotation(PAUSED).is_some() {
-        remarks.push(format!("it stays paused, and shows no status, until annotation {PAUSED} is removed"));
+        remarks.push(format!("it is paused here too, and shows no status, until annotation {PAUSED} is removed"));
     }
     if let Some(consumer) = &host.spec.consumer_ref {
         let [kind, name] = [&consumer.kind, &consumer.name].map(|part| part.as_deref().unwrap_or("?"));
         remarks.push(format!("its consumer, {kind} {name}, is not imported; pause that before you remove the host"));
+    }
+    if let Some(driver) = hazards::driver(host).filter(|driver| driver.is_redfish()) {
+        let limits = [
+            (host.spec.wanted_image().is_some_and(|image| !image.is_live_iso()), "it has a disk image"),
+            (host.spec.wanted_custom_deploy().is_some(), "it has a customDeploy"),
+            (!driver.has_virtual_media(), "the scheme of its BMC address boots over the network"),
+        ];
+        let causes = limits.into_iter().filter_map(|(applies, cause)| applies.then_some(cause));
+        remarks.extend(causes.map(|cause| format!("{cause}, so metald can power it but not provision it again")));
     }
     remarks
 }

@@ -8,6 +8,20 @@ use crate::resources::annotations::{DETACHED, HOLD, PAUSED};
 const WIPE_ON_DELETE: &str = "bmac.agent-install.openshift.io/remove-agent-and-node-on-delete";
 const AND_THEN: &str = " &&\n  ";
 
+/// Why no command is safe to print for a host.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("metald could not power or fence it; keep it at the source, or give it a Redfish address there")]
+    UnsupportedDriver,
+    #[error(
+        "it is paused and not in a steady state, so lifting the pause could let the source inspect, clean or wipe \
+         it; settle it at the source, then export again"
+    )]
+    PausedUnsettled,
+    #[error("the export lacks its metadata.uid, which tells the source from metald; export it again, unedited")]
+    NoUid,
+}
+
 impl Host {
     /// Whether the source may still change the host's state, so that this export will be out of date.
     pub fn is_unsettled(&self) -> bool {
@@ -18,25 +32,56 @@ impl Host {
         self.hazards.contains(&Hazard::NotDetached)
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.exported.metadata.annotation(PAUSED).is_some()
+    }
+
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        if self.hazards.contains(&Hazard::UnsupportedDriver) {
+            Some(Obstacle::UnsupportedDriver)
+        } else if self.is_paused() && self.is_unsettled() {
+            Some(Obstacle::PausedUnsettled)
+        } else {
+            self.source_uid.is_empty().then_some(Obstacle::NoUid)
+        }
+    }
+
     /// Succeeds only once the source has let go. A host without a BMC has nothing to be detached from.
     pub fn detach_command(&self) -> Option<String> {
-        // Overwriting also ends a `deleteAction: delay`. A paused host never gets as far as detaching.
-        let mut changes = vec!["--overwrite".to_owned(), format!("{DETACHED}=")];
-        let obstacles = [PAUSED, WIPE_ON_DELETE].into_iter();
-        let obstacles = obstacles.filter(|key| self.exported.metadata.annotation(key).is_some());
-        changes.extend(obstacles.map(|key| format!("{key}-")));
-        let wait = self.kubectl("wait", &["--for=jsonpath={.status.operationalStatus}=detached", "--timeout=10m"]);
-        has_bmc(&self.exported).then(|| [self.kubectl("annotate", &changes), wait].join(AND_THEN))
+        self.chain(None).filter(|_| has_bmc(&self.exported))
     }
 
-    pub fn removal_command(&self) -> String {
-        let steps = self.detach_command().into_iter().chain([self.kubectl("delete", &[""; 0])]);
-        steps.collect::<Vec<_>>().join(AND_THEN)
+    pub fn removal_command(&self) -> Option<String> {
+        self.chain(Some(self.kubectl("delete", &[""; 0]))).filter(|_| !self.is_unsettled())
     }
 
-    /// The command that ends the hold, given metald's kubeconfig.
+    /// The command that ends the hold, given metald's kubeconfig. It is a comment, so that a paste does not run it.
     pub fn release_command(&self, kubeconfig: &str) -> String {
-        self.kubectl("annotate", &[format!("{HOLD}-"), format!("--kubeconfig={kubeconfig}")])
+        let command = self.kubectl("annotate", &[format!("{HOLD}-"), format!("--kubeconfig={kubeconfig}")]);
+        format!("# {}", command.replace('\n', "\n# "))
+    }
+
+    fn chain(&self, last_step: Option<String>) -> Option<String> {
+        if self.obstacle().is_some() {
+            return None;
+        }
+        // The imported host has the same name, so only the UID stops a kubectl that points at metald.
+        let is_source = format!("--for=jsonpath={{.metadata.uid}}={}", self.source_uid);
+        let mut steps = vec![self.kubectl("wait", &[is_source.as_str(), "--timeout=0"])];
+        // A paused host is neither detached nor deleted.
+        let blockers = [PAUSED, WIPE_ON_DELETE].into_iter();
+        let blockers = blockers.filter(|key| self.exported.metadata.annotation(key).is_some());
+        let mut changes: Vec<_> = blockers.map(|key| format!("{key}-")).collect();
+        if has_bmc(&self.exported) {
+            // Overwriting also ends a `deleteAction: delay`.
+            changes.splice(..0, ["--overwrite".to_owned(), format!("{DETACHED}=")]);
+            let is_detached = ["--for=jsonpath={.status.operationalStatus}=detached", "--timeout=10m"];
+            steps.extend([self.kubectl("annotate", &changes), self.kubectl("wait", &is_detached)]);
+        } else if !changes.is_empty() {
+            steps.push(self.kubectl("annotate", &changes));
+        }
+        steps.extend(last_step);
+        Some(steps.join(AND_THEN))
     }
 
     fn kubectl(&self, verb: &str, rest: &[impl AsRef<str>]) -> String {

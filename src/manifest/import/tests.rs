@@ -1,3 +1,6 @@
+use serde_json::Value;
+
+use super::source::Obstacle;
 use super::*;
 use crate::manifest::Namespace;
 
@@ -122,13 +125,54 @@ fn only_what_a_host_needs_comes_along_and_only_imported_owners_count() {
 #[test]
 fn a_host_is_deleted_at_the_source_only_after_it_is_seen_detached() {
     assert_eq!(
-        planned(annotated(json!({PAUSED: ""}))).removal_command(),
-        "kubectl annotate -n rack bmh node-1 --overwrite baremetalhost.metal3.io/detached= \
+        planned(annotated(json!({PAUSED: ""}))).removal_command().unwrap(),
+        "kubectl wait -n rack bmh node-1 '--for=jsonpath={.metadata.uid}=old' --timeout=0 &&\n  \
+         kubectl annotate -n rack bmh node-1 --overwrite baremetalhost.metal3.io/detached= \
          baremetalhost.metal3.io/paused- &&\n  \
          kubectl wait -n rack bmh node-1 '--for=jsonpath={.status.operationalStatus}=detached' --timeout=10m &&\n  \
          kubectl delete -n rack bmh node-1"
     );
     let busy = planned(json!({"status": {"provisioning": {"state": "provisioning"}}}));
-    assert!(busy.is_unsettled());
+    assert!(busy.detach_command().is_some() && busy.removal_command().is_none());
+    assert!(busy.release_command("/two\nlines").lines().all(|line| line.starts_with("# ")));
     assert!(busy.release_command("/it's here").ends_with(r"'--kubeconfig=/it'\''s here'"));
+}
+
+#[test]
+fn no_command_is_printed_where_it_could_harm_the_machine() {
+    let paused = json!({"annotations": {PAUSED: ""}});
+    let paused_in = |state| json!({"metadata": paused, "status": {"provisioning": {"state": state}}});
+    let unsteady = ["", "registering", "inspecting", "preparing", "provisioning", "deprovisioning"];
+    let mut cases = Vec::from(unsteady.map(|state| (paused_in(state), Obstacle::PausedUnsettled)));
+    let deleted = json!({"annotations": {PAUSED: ""}, "deletionTimestamp": "2026-01-01T00:00:00Z"});
+    let reached_by = |address| json!({"spec": {"bmc": {"address": address}, "bootMACAddress": "52:54:00:00:00:01"}});
+    cases.extend([
+        (json!({"metadata": deleted}), Obstacle::PausedUnsettled),
+        (json!({"metadata": paused, "status": {"operationalStatus": "servicing"}}), Obstacle::PausedUnsettled),
+        (json!({"metadata": {"uid": null}}), Obstacle::NoUid),
+        (reached_by("ipmi://192.0.2.1"), Obstacle::UnsupportedDriver),
+        (reached_by("libvirt://192.0.2.1"), Obstacle::UnsupportedDriver),
+        (reached_by("192.0.2.1"), Obstacle::UnsupportedDriver),
+    ]);
+    for (changes, obstacle) in cases {
+        let host = planned(changes.clone());
+        let found = (host.obstacle(), host.detach_command(), host.removal_command());
+        assert_eq!(found, (Some(obstacle), None, None), "{changes}");
+    }
+}
+
+#[test]
+fn what_metald_could_not_provision_again_is_noted() {
+    for (spec, cause) in [
+        (json!({}), None),
+        (json!({"image": {"format": "qcow2", "checksum": "http://192.0.2.9/sum"}}), Some("disk image")),
+        (json!({"image": null, "customDeploy": {"method": "install_coreos"}}), Some("customDeploy")),
+        (json!({"bmc": {"address": "redfish://192.0.2.1"}}), Some("over the network")),
+    ] {
+        let mut object = host(json!({"spec": {"bmc": {"address": "redfish-virtualmedia://192.0.2.1"}}}));
+        json_patch::merge(&mut object["spec"], &spec);
+        let notes = plan(&[object]).hosts.remove(0).notes;
+        assert_eq!(notes.len(), usize::from(cause.is_some()), "{notes:?}");
+        assert!(notes.iter().zip(cause).all(|(note, cause)| note.contains(cause)), "{notes:?}");
+    }
 }
