@@ -98,7 +98,8 @@ fn lost_state(host: &Value) -> Option<String> {
     let annotation = host["metadata"]["annotations"][STATUS].as_str().unwrap_or_default();
     let restored: Value = serde_json::from_str(annotation).unwrap_or_default();
     // `ready` is the former name of `available`. Cluster API's example hosts have it, and nothing is installed in it.
-    (!["", "ready"].contains(&state) && restored["provisioning"]["state"] != state).then(|| state.to_owned())
+    (!["", "unmanaged", "ready"].contains(&state) && restored["provisioning"]["state"] != state)
+        .then(|| state.to_owned())
 }
 
 fn is_plain_word(path: &FieldPath) -> bool {

@@ -245,7 +245,7 @@ async fn apply_does_not_create_an_exported_host_as_a_new_one() {
     shell.apply(&namespace).await;
     assert!(shell.pipe("apply -f -", manifest(json!({}))).await.error().contains("`metald import`"));
     let in_state = |state| json!({"status": {"provisioning": {"state": state}}});
-    for changes in [with_annotation("provisioned"), in_state("ready"), in_state("")] {
+    for changes in [with_annotation("provisioned"), in_state("ready"), in_state("unmanaged"), in_state("")] {
         shell.pipe("apply -f - --dry-run", manifest(changes)).await.ok();
     }
     assert_eq!(bmc.requests(), 0);
