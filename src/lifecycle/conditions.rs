@@ -109,6 +109,8 @@ impl Pass<'_> {
             (State::New | State::Unmanaged, _) => "NotManaged",
             _ if self.host.metadata.annotation(HOLD).is_some() => "NotManaged",
             (State::Registering, _) => "Registering",
+            // An adopted or reattached host, until its BMC has answered.
+            _ if self.progress.machine.is_none() && !self.detached => "Registering",
             _ => "Manageable",
         };
         let available = if state == State::Available { "Available" } else { "NotAvailable" };

@@ -349,6 +349,17 @@ fn an_adoption_never_deprovisions_an_externally_provisioned_host() {
 }
 
 #[test]
+fn an_adopted_host_is_manageable_only_once_its_bmc_has_answered() {
+    let mut world = moved(&World::provisioned());
+    world.machine.outage = Some(crate::resources::fault::FaultKind::Transient);
+    world.run(10);
+    assert_eq!(world.reason("Manageable"), "Registering");
+    world.machine.outage = None;
+    world.run(10);
+    assert_eq!(world.reason("Manageable"), "Manageable");
+}
+
+#[test]
 fn an_empty_status_annotation_means_none() {
     let mut world = World::new();
     world.annotate(STATUS, "");
