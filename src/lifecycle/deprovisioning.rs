@@ -19,15 +19,19 @@ impl Pass<'_> {
             self.event("DeprovisioningCancelled", "The running image was asked for again before anything was changed");
             return Ok(self.enter(State::Provisioned));
         }
-        if self.progress.deployment.as_ref().is_none_or(|deployment| deployment.stage > Stage::Untouched) {
+        let was_touched =
+            self.progress.deployment.as_ref().is_none_or(|deployment| deployment.stage > Stage::Untouched);
+        if was_touched {
             let restored = self.restore_machine();
             if let Some(deployment) = &mut self.progress.deployment {
                 deployment.undoing |= matches!(restored, Ok(()) | Err(Step::Do(Action::Send(_))));
             }
             restored?;
-            self.skip_cleaning();
         }
         self.ensure_released(Drive::Boot)?;
+        if was_touched {
+            self.skip_cleaning();
+        }
         self.host.metadata.annotations.remove(REBOOT);
         self.event("DeprovisioningComplete", "Image deprovisioning completed");
         Ok(self.leave_deprovisioning())

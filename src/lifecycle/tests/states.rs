@@ -64,6 +64,7 @@ fn a_new_url_goes_through_deprovisioning_but_a_new_checksum_does_not() {
     world.ask_for(SECOND);
     world.run(5);
     assert_eq!(world.states, [Deprovisioning, Available, Provisioning, Provisioned]);
+    assert_eq!(world.events.iter().filter(|reason| **reason == "CleaningSkipped").count(), 1);
     assert_eq!((world.resets(), world.boots()), (vec![ForceOff, On], vec![Some(FIRST), Some(SECOND)]));
 }
 
