@@ -143,5 +143,9 @@ fn waits_for(host: &Value, reason: &str) -> bool {
 
 /// The status of a GET, as a BMC would send it.
 pub async fn media_status(url: &str) -> u16 {
-    reqwest::Client::builder().no_proxy().build().unwrap().get(url).send().await.unwrap().status().as_u16()
+    let response = reqwest::Client::builder().no_proxy().build().unwrap().get(url).send().await.unwrap();
+    let status = response.status().as_u16();
+    // Hanging up after the headers would not count as a read.
+    response.bytes().await.unwrap();
+    status
 }
