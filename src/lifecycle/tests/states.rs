@@ -64,6 +64,7 @@ fn a_new_url_goes_through_deprovisioning_but_a_new_checksum_does_not() {
     world.ask_for(SECOND);
     world.run(5);
     assert_eq!(world.states, [Deprovisioning, Available, Provisioning, Provisioned]);
+    assert_eq!(world.events.iter().filter(|reason| **reason == "CleaningSkipped").count(), 1);
     assert_eq!((world.resets(), world.boots()), (vec![ForceOff, On], vec![Some(FIRST), Some(SECOND)]));
 }
 
@@ -346,6 +347,17 @@ fn an_adoption_never_deprovisions_an_externally_provisioned_host() {
     world.machine.turn(true);
     world.run(600);
     assert_eq!((world.reason(WAITING), world.sent.len()), ("Held", 0));
+}
+
+#[test]
+fn an_adopted_host_is_manageable_only_once_its_bmc_has_answered() {
+    let mut world = moved(&World::provisioned());
+    world.machine.outage = Some(crate::resources::fault::FaultKind::Transient);
+    world.run(10);
+    assert_eq!(world.reason("Manageable"), "Registering");
+    world.machine.outage = None;
+    world.run(10);
+    assert_eq!(world.reason("Manageable"), "Manageable");
 }
 
 #[test]
