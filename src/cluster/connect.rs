@@ -10,10 +10,11 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::Name;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
-use kube::config::{Config, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, Config, Kubeconfig, KubeconfigError};
 use tower::{BoxError, ServiceBuilder};
 use url::Url;
 
+use super::Reviewer;
 use crate::net::guard::{Forbidden, NetworkGuard};
 use crate::resources::text::quoted;
 
@@ -40,7 +41,10 @@ pub enum ConnectError {
 }
 
 /// Without a kubeconfig, uses the pod's service account. Sends nothing yet.
-pub async fn connect(kubeconfig: Option<&Path>, guard: &NetworkGuard) -> Result<kube::Client, ConnectError> {
+pub async fn connect(
+    kubeconfig: Option<&Path>,
+    guard: &NetworkGuard,
+) -> Result<(kube::Client, Reviewer), ConnectError> {
     let mut config = match kubeconfig {
         Some(path) => read(path).map_err(|why| ConnectError::Kubeconfig { path: path.to_owned(), why })?,
         None => Config::incluster().map_err(|error| ConnectError::NotInPod(error.to_string()))?,
@@ -50,7 +54,12 @@ pub async fn connect(kubeconfig: Option<&Path>, guard: &NetworkGuard) -> Result<
     guard.check_url(&url).map_err(ConnectError::Forbidden)?;
     let agent = http::HeaderValue::from_static(concat!("metald/", env!("CARGO_PKG_VERSION")));
     config.headers.push((http::header::USER_AGENT, agent));
-    client(&config, url.scheme() == "https", guard.clone()).map_err(|error| ConnectError::Credentials(describe(&error)))
+    let is_tls = url.scheme() == "https";
+    let connect =
+        |config| client(config, is_tls, guard.clone()).map_err(|error| ConnectError::Credentials(describe(&error)));
+    let mut nameless = config.clone();
+    nameless.auth_info = AuthInfo::default();
+    Ok((connect(&config)?, Reviewer::new(is_tls.then(|| connect(&nameless)).transpose()?)))
 }
 
 fn read(path: &Path) -> Result<Config, String> {

@@ -5,7 +5,9 @@ mod connect;
 pub mod election;
 pub mod keys;
 pub mod peers;
+mod review;
 pub mod takeover;
 
 pub use self::check::check;
 pub use self::connect::{connect, describe};
+pub use self::review::Reviewer;

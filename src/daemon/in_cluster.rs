@@ -8,8 +8,9 @@ use anyhow::bail;
 use axum::Router;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
+use k8s_openapi::api::authorization::v1::{NonResourceAttributes, SelfSubjectAccessReviewSpec};
 use k8s_openapi::api::coordination::v1::Lease;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -21,6 +22,7 @@ use super::leading::{self, Mandate};
 use super::{Group, Settings, controller_settings, pair};
 use crate::api::{SYSTEM_NAMESPACE, local_names, reachable};
 use crate::bmc::Bmcs;
+use crate::cluster::Reviewer;
 use crate::cluster::election::{self, Election};
 use crate::cluster::peers::{self, ClusterRecords};
 use crate::cluster::takeover::{self, Operator};
@@ -82,13 +84,14 @@ pub(super) fn check_settings(settings: &Settings) -> anyhow::Result<()> {
 /// A cluster that has been found fit to work with.
 pub(super) struct Cluster {
     client: kube::Client,
+    reviewer: Reviewer,
     scope: Scope,
     pub pki: Pki,
 }
 
 impl Cluster {
     pub async fn join(settings: &Settings, guard: &NetworkGuard) -> anyhow::Result<Self> {
-        let client = cluster::connect(settings.kubeconfig.as_deref(), guard).await?;
+        let (client, reviewer) = cluster::connect(settings.kubeconfig.as_deref(), guard).await?;
         let mut namespaces = settings.watch_namespace.clone().unwrap_or_default();
         namespaces.sort();
         namespaces.dedup();
@@ -98,7 +101,7 @@ impl Cluster {
             tracing::warn!("{warning}");
         }
         let pki = cluster::keys::load_or_create(&client, &scope.own_namespace).await?;
-        Ok(Self { client, scope, pki })
+        Ok(Self { client, reviewer, scope, pki })
     }
 
     /// Adds the replica's tasks to the groups, and returns the media server's routes.
@@ -110,7 +113,7 @@ impl Cluster {
         workers: &mut Group,
         servers: &mut Group,
     ) -> anyhow::Result<Router> {
-        let Self { client, scope, pki } = self;
+        let Self { client, reviewer, scope, pki } = self;
         let identity = match pair(&settings.tls_cert_file, &settings.tls_key_file, "--tls")? {
             Some((certificate, key)) => pki::identity_from_files(&certificate, &key)?,
             None => {
@@ -158,7 +161,7 @@ impl Cluster {
         servers.tasks.spawn(listener::serve(
             api_port,
             Some(tls),
-            routes(registry, media.clone(), lead.subscribe()),
+            routes(registry, reviewer, media.clone(), lead.subscribe()),
             servers.stop.clone(),
         ));
 
@@ -174,7 +177,7 @@ impl Cluster {
 }
 
 /// A replica stays ready while the API server is away, since it still serves images.
-fn routes(registry: Registry, media: Media, mut lead: watch::Receiver<Option<Instant>>) -> Router {
+fn routes(registry: Registry, reviewer: Reviewer, media: Media, mut lead: watch::Receiver<Option<Instant>>) -> Router {
     let (registry, is_warm) = (Arc::new(registry), Arc::new(AtomicBool::new(false)));
     let warmed = is_warm.clone();
     tokio::spawn(async move {
@@ -191,7 +194,12 @@ fn routes(registry: Registry, media: Media, mut lead: watch::Receiver<Option<Ins
         true => (StatusCode::OK, "ok"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "fetching the attached images"),
     };
-    let metrics = async move || {
+    let metrics = async move |headers: HeaderMap| {
+        let path = NonResourceAttributes { path: Some("/metrics".to_owned()), verb: Some("get".to_owned()) };
+        let what = SelfSubjectAccessReviewSpec { non_resource_attributes: Some(path), resource_attributes: None };
+        if let Err(refusal) = reviewer.check(&headers, what).await {
+            return refusal.into_response();
+        }
         let mut text = String::new();
         match prometheus_client::encoding::text::encode(&mut text, &registry) {
             Ok(()) => {
