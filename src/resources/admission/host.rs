@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use super::host_annotations::{self, is_inspection_disabled};
 use super::{forbidden, foreign_secret, invalid, required, url_fault};
 use crate::resources::bmc_address::{BmcAddress, Driver};
-use crate::resources::host::{BareMetalHost, BootMode, HostSpec, Image, InspectionMode, OperationalStatus, State};
+use crate::resources::host::{BareMetalHost, BootMode, HostSpec, Image, InspectionMode};
 use crate::resources::mac::Mac;
 use crate::resources::validation::{FieldFault, FieldPath, Reason};
 
@@ -42,19 +44,27 @@ pub(super) fn faults(host: &BareMetalHost) -> Vec<FieldFault> {
     faults
 }
 
-pub(super) fn change_faults(next: &BareMetalHost, stored: &BareMetalHost) -> Vec<FieldFault> {
-    let (old, new, state) = (&stored.spec, &next.spec, stored.status.provisioning.state);
+/// Works on JSON, so that the rules also hold for a host with values that only a newer CRD knows.
+pub(super) fn change_faults(next: &Value, stored: &Value) -> Vec<FieldFault> {
+    fn text<'a>(host: &'a Value, pointer: &str) -> &'a str {
+        host.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+    let before_and_after = |pointer| (text(stored, pointer), text(next, pointer));
+    let state = text(stored, "/status/provisioning/state");
     let mut faults = Vec::new();
-    let may_move = state == State::Registering || stored.status.operational_status == OperationalStatus::Detached;
-    if !old.bmc_address().is_empty() && old.bmc_address() != new.bmc_address() && !may_move {
+    let may_move = state == "registering" || text(stored, "/status/operationalStatus") == "detached";
+    let (old, new) = before_and_after("/spec/bmc/address");
+    if !old.is_empty() && old != new && !may_move {
         let detail = "can be changed only while the host is registering or detached; \
                       add the annotation baremetalhost.metal3.io/detached first";
         faults.push(forbidden("spec.bmc.address", detail));
     }
-    if !old.boot_mac_address.is_empty() && !old.boot_mac_address.eq_ignore_ascii_case(&new.boot_mac_address) {
+    let (old, new) = before_and_after("/spec/bootMACAddress");
+    if !old.is_empty() && !old.eq_ignore_ascii_case(new) {
         faults.push(forbidden("spec.bootMACAddress", "cannot be changed once it is set"));
     }
-    if new.externally_provisioned && !old.externally_provisioned && state != State::Available {
+    let is_external = |host: &Value| host["spec"]["externallyProvisioned"] == true;
+    if is_external(next) && !is_external(stored) && state != "available" {
         faults.push(forbidden("spec.externallyProvisioned", "can be switched on only while the host is available"));
     }
     faults

@@ -52,9 +52,7 @@ fn own_faults(kind: Kind, object: &Value) -> Vec<FieldFault> {
 
 fn change_faults(kind: Kind, object: &Value, stored: &Value) -> serde_json::Result<Vec<FieldFault>> {
     Ok(match kind {
-        Kind::BareMetalHost => {
-            host::change_faults(&BareMetalHost::deserialize(object)?, &BareMetalHost::deserialize(stored)?)
-        }
+        Kind::BareMetalHost => host::change_faults(object, stored),
         Kind::BmcEventSubscription
             if BmcEventSubscription::deserialize(object)?.spec != BmcEventSubscription::deserialize(stored)?.spec =>
         {

@@ -146,3 +146,11 @@ fn a_data_image_needs_a_url() {
     assert_eq!(paths(Kind::DataImage, &spec(json!({"url": "http://a/b.iso"})), None), "");
     assert_eq!(paths(Kind::DataImage, &spec(json!({"url": "b.iso"})), None), "spec.url");
 }
+
+#[test]
+fn a_host_with_a_value_from_a_newer_crd_still_cannot_change_its_bmc() {
+    let at = |address| host(spec(json!({"bootMode": "Newer", "bmc": {"address": address}})));
+    let stored = at("redfish://192.0.2.1");
+    assert_eq!(paths(Kind::BareMetalHost, &stored, Some(&stored)), "");
+    assert_eq!(paths(Kind::BareMetalHost, &at("redfish://192.0.2.2"), Some(&stored)), "spec.bmc.address");
+}
