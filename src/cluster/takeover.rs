@@ -131,6 +131,7 @@ pub async fn name_leftover_webhooks(client: Client) {
 
 #[cfg(test)]
 mod tests {
+    use kube::client::Body;
     use serde_json::json;
 
     use super::*;
@@ -157,6 +158,21 @@ mod tests {
             assert!(is_live_after(136, vigil, &later).await);
             assert!(!is_live_after(2, vigil, &later).await);
         }
+    }
+
+    #[tokio::test]
+    async fn the_look_narrows_to_the_watched_namespaces_only_if_a_wide_one_has_never_worked() {
+        let namespaced_only = tower::service_fn(async |request: http::Request<Body>| {
+            let (code, body) = match request.uri().path().contains("/namespaces/") {
+                true => (200, json!({"metadata": {}, "items": []})),
+                false => (403, json!({"status": "Failure", "reason": "Forbidden", "code": 403})),
+            };
+            http::Response::builder().status(code).body(Body::from(body.to_string().into_bytes()))
+        });
+        let client = Client::new(namespaced_only, "default");
+        let scope = Scope { namespaces: vec!["rack".into()], own_namespace: "own".into() };
+        assert!(look(&client, &scope, &mut None).await.is_ok());
+        assert!(look(&client, &scope, &mut Some(Reach::Cluster)).await.is_err());
     }
 
     #[tokio::test(start_paused = true)]

@@ -15,14 +15,13 @@ use super::shard::{SHARD_LABEL, tenure_of};
 use crate::lifecycle::{Attachment, ImageSource, PerDrive};
 use crate::media::{Media, Reads, Source};
 use crate::resources::annotations::DETACHED;
-use crate::resources::core::Secret;
+use crate::resources::core::{ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, Secret};
 use crate::resources::kind::Kind;
 use crate::resources::machine::Drive;
 use crate::resources::meta::ObjectMeta;
 use crate::resources::progress::HostProgress;
 use crate::store::{Key, Object, Part, Store, StoreError, Stored};
 
-const SECRET_TYPE: &str = "metald.io/attachment";
 const DATA_KEY: &str = "attachment";
 /// The first read is reported at once. Later ones ever less often, since a live system reads for as long as it runs.
 pub(super) const FIRST_READS_PAUSE: Duration = Duration::from_secs(2);
@@ -132,7 +131,7 @@ impl Attachments {
     ) -> Result<(), StoreError> {
         let mut secret = Secret {
             metadata: ObjectMeta::named(&self.namespace, &self.secret_name(host, attachment.source.drive).await?),
-            r#type: Some(SECRET_TYPE.to_owned()),
+            r#type: Some(ATTACHMENT_SECRET_TYPE.to_owned()),
             ..Secret::default()
         };
         let (host_namespace, host_name, host_uid) = (host.namespace.clone(), host.name.clone(), host.uid.clone());
@@ -256,8 +255,8 @@ impl Attachments {
     /// A host that comes back to a shard may run another image by then, so each stay has its own Secrets.
     async fn secret_name(&self, host: &ObjectMeta, drive: Drive) -> Result<String, StoreError> {
         let name = match drive {
-            Drive::Boot => format!("boot-image-{}", host.uid),
-            Drive::Data => format!("data-image-{}", host.uid),
+            Drive::Boot => format!("{BOOT_IMAGE_PREFIX}{}", host.uid),
+            Drive::Data => format!("{DATA_IMAGE_PREFIX}{}", host.uid),
         };
         let Some(shard) = &self.shard else { return Ok(name) };
         let record = self.store.read::<HostProgress>(&host.namespace, &host.name).await?;
@@ -267,6 +266,6 @@ impl Attachments {
 }
 
 fn record_of(secret: &Secret) -> Option<Record> {
-    let text = secret.text(DATA_KEY).filter(|_| secret.r#type.as_deref() == Some(SECRET_TYPE))?;
+    let text = secret.text(DATA_KEY).filter(|_| secret.r#type.as_deref() == Some(ATTACHMENT_SECRET_TYPE))?;
     serde_json::from_str(&text).ok()
 }

@@ -11,14 +11,13 @@ use sha2::{Digest, Sha256};
 
 use crate::bmc::Access;
 use crate::resources::annotations::PAUSED;
-use crate::resources::core::Secret;
+use crate::resources::core::{Secret, WATCHED_SECRET_LABEL as LABEL};
 use crate::resources::host::{BareMetalHost, State};
 use crate::resources::kind::Kind;
 use crate::resources::meta::{ObjectMeta, OwnerReference};
 use crate::store::{Key, Object, Part, Store, StoreError};
 
 const FINALIZER: &str = "baremetalhost.metal3.io/secret";
-const LABEL: (&str, &str) = ("environment.metal3.io", "baremetal");
 /// Enough to keep the Secret alive and to move it with its hosts. Others take the place of those that leave.
 const MAX_OWNERS: usize = 100;
 

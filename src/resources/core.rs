@@ -11,6 +11,13 @@ use serde_with::skip_serializing_none;
 
 use super::meta::{Condition, ObjectMeta, ObjectReference, Time};
 
+/// On the Secrets that hosts use. In a cluster, metald watches only those.
+pub const WATCHED_SECRET_LABEL: (&str, &str) = ("environment.metal3.io", "baremetal");
+pub const ATTACHMENT_SECRET_TYPE: &str = "metald.io/attachment";
+/// The names of attachment Secrets: one of these, and the host's UID.
+pub const BOOT_IMAGE_PREFIX: &str = "boot-image-";
+pub const DATA_IMAGE_PREFIX: &str = "data-image-";
+
 /// A scope for names. Deleting it deletes everything in it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -33,10 +33,9 @@ impl HostTask {
             && let Ok(Some(host)) = shared.store.get(&self.key).await
             && shared.shard.as_ref().is_none_or(|shard| shard.share.selects(&host.metadata))
         {
-            let message = format!(
-                "metald leaves the host as it is, since it cannot read or store it: {why}. \
-                 The cluster's CRDs may be of another release than metald"
-            );
+            let hint =
+                shared.shard.as_ref().map_or("", |_| ". The cluster's CRDs may be of another release than metald");
+            let message = format!("metald leaves the host as it is, since it cannot read or store it: {why}{hint}");
             events::publish(
                 &*shared.store,
                 &outline(&host),

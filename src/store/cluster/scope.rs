@@ -6,13 +6,9 @@ use serde_json::Value;
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
+use crate::resources::core::{ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, WATCHED_SECRET_LABEL};
 use crate::resources::kind::Kind;
 use crate::store::Key;
-
-const CREDENTIALS_LABEL: (&str, &str) = ("environment.metal3.io", "baremetal");
-const ATTACHMENT_TYPE: &str = "metald.io/attachment";
-/// Each is followed by the host's UID. Every pass looks for both Secrets, and mostly one is missing.
-const ATTACHMENT_PREFIXES: [&str; 2] = ["boot-image-", "data-image-"];
 
 #[derive(Clone, Debug)]
 pub struct Scope {
@@ -70,11 +66,11 @@ impl Share {
 
     /// Agrees with what the server makes of [`Self::selectors`].
     pub fn selects(&self, object: &Value) -> bool {
-        let is_attachment = object["type"] == ATTACHMENT_TYPE;
+        let is_attachment = object["type"] == ATTACHMENT_SECRET_TYPE;
         match self.filter {
             Filter::Everything => true,
             Filter::Credentials => {
-                !is_attachment && object["metadata"]["labels"][CREDENTIALS_LABEL.0] == CREDENTIALS_LABEL.1
+                !is_attachment && object["metadata"]["labels"][WATCHED_SECRET_LABEL.0] == WATCHED_SECRET_LABEL.1
             }
             Filter::Attachments => is_attachment,
         }
@@ -84,17 +80,18 @@ impl Share {
         match self.filter {
             Filter::Everything => Vec::new(),
             Filter::Credentials => vec![
-                ("labelSelector", format!("{}={}", CREDENTIALS_LABEL.0, CREDENTIALS_LABEL.1)),
-                ("fieldSelector", format!("type!={ATTACHMENT_TYPE}")),
+                ("labelSelector", format!("{}={}", WATCHED_SECRET_LABEL.0, WATCHED_SECRET_LABEL.1)),
+                ("fieldSelector", format!("type!={ATTACHMENT_SECRET_TYPE}")),
             ],
-            Filter::Attachments => vec![("fieldSelector", format!("type={ATTACHMENT_TYPE}"))],
+            Filter::Attachments => vec![("fieldSelector", format!("type={ATTACHMENT_SECRET_TYPE}"))],
         }
     }
 
     /// Whether an object with this key that is not in the share does not exist.
     pub fn vouches_for(&self, key: &Key) -> bool {
+        // Every pass looks for both of a host's attachments, and mostly one is missing.
         let has_attachment_name = || {
-            let rest = ATTACHMENT_PREFIXES.iter().find_map(|prefix| key.name.strip_prefix(prefix));
+            let rest = [BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX].iter().find_map(|prefix| key.name.strip_prefix(prefix));
             rest.and_then(|rest| rest.get(..Hyphenated::LENGTH)).is_some_and(|uid| Uuid::try_parse(uid).is_ok())
         };
         self.reaches(&key.namespace)
