@@ -41,11 +41,11 @@ class Wave:
         return [fleet[index] for index in self.indexes if self.site.shard_of(index) is shard]
 
     def in_flight(self, shard: Shard) -> int:
-        return sum(bool(it.requests and not it.power_actions) for it in self.machines_of(shard))
+        return sum(bool(it.requests and not was_powered_on(it)) for it in self.machines_of(shard))
 
     def wait_until_busy(self, shards: list[Shard]) -> None:
         def has_begun_to_power_on() -> bool:
-            return any(it.power_actions for shard in shards for it in self.machines_of(shard))
+            return any(was_powered_on(it) for shard in shards for it in self.machines_of(shard))
 
         self.site.cluster.wait_for("the wave's first power-on", has_begun_to_power_on)
         time.sleep(self._chance.uniform(0, 0.3))
@@ -59,6 +59,7 @@ class Wave:
 def run(context: Context) -> None:
     count = SHORT_HOSTS if context.short else FULL_HOSTS
     site = Site(context, count + 1)
+    site.fleet.turn_on(range(1, count, 3))
     east, west = site.shards
     faults: list[Callable[[Wave], None]] = [
         partial(kill_leaders, [east, west]),
@@ -85,8 +86,13 @@ def run(context: Context) -> None:
 
     two_shards_select_a_host(site, running=0, new=count)
     a_host_changes_shards(site, 2)
-    repeats = sum(len(it.power_actions) > 1 for it in machines.expect_one_boot(site.fleet))
-    passed(f"each machine booted once, with no reset or power-off; {repeats} got a second power-on")
+    booted = machines.expect_one_boot(site.fleet)
+    repeats = sum(len(it.power_actions) > len(set(it.power_actions)) for it in booted)
+    passed(f"each machine booted once, a third after a power-off; {repeats} got a command twice")
+
+
+def was_powered_on(machine: Machine) -> bool:
+    return "On" in machine.power_actions
 
 
 def kill_leaders(shards: list[Shard], wave: Wave) -> None:

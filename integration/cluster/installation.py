@@ -1,5 +1,6 @@
 """An API server with `metald manifests` applied, and the daemons that run against it."""
 
+import base64
 import json
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness import hosts, install
-from harness.api import HOSTS, Api, Json
+from harness.api import HOSTS, Api, Endpoint, Json
 from harness.checks import ScenarioError, expect, wait_for
 from harness.context import Context
 from harness.kubernetes import Kubernetes
@@ -168,6 +169,14 @@ class Replica:
         self.process.wait_until_ready(lambda: "metald is ready" in self.log())
         self.should_run = True
         return self
+
+    def status_of(self, path: str, token: str = "") -> int:
+        """Ask its own listener, which must show a certificate of the shared CA."""
+        with self._cluster.connect() as api:
+            keys = api.get(f"/api/v1/namespaces/{OWN_NAMESPACE}/secrets/metald-keys")["data"]
+        ca_pem = base64.b64decode(keys["ca.crt"]).decode()
+        with Api(Endpoint(f"https://127.0.0.1:{self.api_port}", ca_pem, token)) as api:
+            return api.request("GET", path).status
 
     def log(self) -> str:
         return self.process.log.read_text(errors="replace")

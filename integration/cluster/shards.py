@@ -56,6 +56,8 @@ def run(context: Context) -> None:
         expect_equal(f"commands to {machine.address}", len(machine.power_actions), 1)
     passed(f"of {len(losers)} machines that two shards claim at once, each had one owner")
 
+    join_without_the_source(cluster, fleet)
+
     before = machines.settings_of(fleet, [MOVED, INHERITED])
     stopped = time.monotonic()
     leader.stop()
@@ -79,6 +81,19 @@ def run(context: Context) -> None:
     expect_equal("the port of the moved host's ISO", image.port, west.media_port)
     cluster.expect_nothing_forbidden()
     passed("at its next power-on a moved host boots the new shard's copy")
+
+
+def join_without_the_source(cluster: Cluster, fleet: Fleet) -> None:
+    away = fleet.image_file.rename(fleet.image_file.with_suffix(".away"))
+    replica = Replica(cluster, "--shard=east", "--selector=site=other", name="east-c").start()
+    cluster.wait_for("a warning", lambda: "has another --selector" in replica.log())
+    cluster.wait_for("a failed fetch", lambda: "cannot be fetched" in replica.log())
+    expect_equal("/readyz without the image", replica.status_of("/readyz"), 503)
+    away.rename(fleet.image_file)
+    cluster.wait_for("readiness", lambda: replica.status_of("/readyz") == 200)
+    machines.expect_served(fleet.machines()[MOVED], replica.media_port)
+    replica.stop()
+    passed("a new replica warns of its other selector, and is ready only once it has the images")
 
 
 def placed(host: Json, name: str, site: str) -> Json:

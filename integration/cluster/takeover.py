@@ -50,8 +50,12 @@ def run(context: Context) -> None:
     cluster.wait_until_provisioned([names[NEW]])
     wait_for_event(cluster, names[RUNNING], "TakeOverNeeded", "--take-over")
     expect_no_contact("without --take-over", RUNNING, MID_OPERATION)
-    replica.stop()
     passed("without --take-over a new host boots, and baremetal-operator's are left alone")
+
+    refuse_twin(cluster, fleet.manifests()[RUNNING])
+    replica.stop()
+    requests = [machine.requests for machine in fleet.machines()]
+    passed("a new host that names the machine of one of them gets an error")
 
     with cluster.connect() as api:
         api.create("/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
@@ -81,6 +85,19 @@ def run(context: Context) -> None:
     cluster.wait_for_hosts("a fresh adoption", [names[NEW]], is_adopted)
     cluster.expect_nothing_forbidden()
     passed("a host that metald had before baremetal-operator ran is adopted afresh")
+
+
+def refuse_twin(cluster: Cluster, host: Json) -> None:
+    owner, host["metadata"]["name"] = hosts.name_of(host), "twin"
+
+    def names_owner(twin: Json) -> bool:
+        return owner in twin.get("status", {}).get("errorMessage", "")
+
+    with cluster.connect() as api:
+        api.create(HOSTS, host)
+        cluster.wait_for_hosts(f"the twin to name {owner}", ["twin"], names_owner)
+        api.delete(f"{HOSTS}/twin")
+    cluster.wait_for("the twin to go", lambda: "twin" not in cluster.hosts())
 
 
 def wait_for_event(cluster: Cluster, host: str, reason: str, words: str) -> None:

@@ -4,8 +4,10 @@ import base64
 import http.client
 import json
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, fields
+from itertools import dropwhile
 
 from harness import hosts, isos
 from harness.api import HOSTS, Json
@@ -58,6 +60,8 @@ class Fleet:
         script = shared("bench/bmc_fleet.py")
         www = context.subfolder("www")
         isos.write_small_iso(context, www / "live.iso")
+        self.image_file = www / "live.iso"
+        self._started_on: set[str] = set()
         self._control_port = free_port()
         self.image_url = f"http://127.0.0.1:{self._control_port}/live.iso"
         options = [
@@ -75,7 +79,19 @@ class Fleet:
         with closing(connection):
             connection.request("GET", "/stats")
             reports = json.load(connection.getresponse())["hosts"]
+        for report in reports:
+            if report["address"] in self._started_on:
+                # Leave out our own request.
+                report["requests"] -= 1
+                del report["power_actions"][0]
         return [Machine(*(report[field.name] for field in fields(Machine))) for report in reports]
+
+    def turn_on(self, indexes: Iterable[int]) -> None:
+        """Make machines run something else, so that provisioning has to power them off once."""
+        machines = self.machines()
+        for machine in (machines[index] for index in indexes):
+            machine.redfish("POST", f"{SYSTEM}/Actions/ComputerSystem.Reset", {"ResetType": "On"})
+            self._started_on.add(machine.address)
 
     def manifests(self) -> list[Json]:
         """A host for each machine, in the order of `machines`."""
@@ -90,11 +106,15 @@ class Fleet:
         ]
 
     def expect_only_power_on(self) -> list[Machine]:
-        """Fail if any machine was reset or turned off. A repeated `On` is harmless."""
+        """Fail if any machine was reset or turned off, except one of `turn_on` before its boot.
+
+        A repeated `On` is harmless.
+        """
         machines = self.machines()
         for machine in machines:
+            needed = {"ForceOff", "GracefulShutdown"} if machine.address in self._started_on else ()
             expect(
-                set(machine.power_actions) <= {"On", "ForceOn"},
+                set(dropwhile(needed.__contains__, machine.power_actions)) <= {"On", "ForceOn"},
                 f"{machine.address} was sent {machine.power_actions}",
             )
         return machines

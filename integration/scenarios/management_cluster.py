@@ -8,7 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-from cluster import contract, failover, idle, moves, shards, skew, starting, takeover, webhook
+from cluster import (
+    contract,
+    failover,
+    fencing,
+    idle,
+    moves,
+    shards,
+    skew,
+    starting,
+    takeover,
+    webhook,
+)
 from harness.context import Context
 
 _HEAVY = {
@@ -20,6 +31,7 @@ _LIGHT = {
     "moves": moves.run,
     "shards": shards.run,
     "takeover": takeover.run,
+    "fencing": fencing.run,
     "skew": skew.run,
     "starting": starting.run,
     "webhook": webhook.run,
