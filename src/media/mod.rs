@@ -11,6 +11,7 @@ mod client;
 mod content;
 mod download;
 mod fetcher;
+pub mod iso;
 mod server;
 #[cfg(test)]
 mod tests;

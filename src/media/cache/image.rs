@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use super::{Cache, IMAGES, is_hash};
 use crate::media::blocking;
 use crate::media::checksum::Algorithm;
+use crate::media::iso::ReadAt;
 use crate::resources::fault::Fault;
 
 /// What is known of an image besides its file.
@@ -137,6 +138,16 @@ impl CachedImage {
 
     fn cache(&self) -> &Cache {
         &self.0.pin.cache
+    }
+}
+
+impl ReadAt for CachedImage {
+    fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.0.file.read_exact_at(buffer, offset)
     }
 }
 
