@@ -7,6 +7,7 @@ mod cluster;
 mod controller;
 mod daemon;
 mod files;
+mod ignition;
 mod install;
 mod lifecycle;
 mod manifest;
