@@ -6,7 +6,10 @@ mod columns;
 mod delete;
 mod demo;
 mod describe;
+mod files;
 mod get;
+mod ignition;
+mod image;
 mod import;
 mod jsonpath;
 mod manifests;
@@ -42,6 +45,8 @@ enum Command {
     Import(import::Import),
     Token(token::Token),
     Manifests(manifests::Manifests),
+    Image(image::Image),
+    Ignition(ignition::Ignition),
 }
 
 impl Cli {
@@ -57,6 +62,8 @@ impl Cli {
             Command::Import(command) => command.run().await,
             Command::Token(command) => command.run().await,
             Command::Manifests(command) => command.run(),
+            Command::Image(command) => command.run(),
+            Command::Ignition(command) => command.run(),
         };
         match result {
             Err(error) if error.is::<output::ClosedPipe>() => Ok(()),

@@ -4,6 +4,7 @@ mod applying;
 mod connecting;
 mod deleting;
 mod demo;
+mod images;
 mod importing;
 mod manifests;
 mod reading;
