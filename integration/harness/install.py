@@ -81,6 +81,35 @@ def kubernetes_server() -> Path:
     return conda_forge("kubernetes-server", "kubernetes-server=1.34", "etcd")
 
 
+def unpacked_debian(name: str, *packages: str) -> Path:
+    """The files of packages that are not to be installed, since they would set up services."""
+
+    def build(folder: Path) -> None:
+        update_debian_index()
+        output_of(["apt-get", "download", *packages], cwd=folder, seconds=_INSTALL_SECONDS)
+        for archive in folder.glob("*.deb"):
+            _install(["dpkg-deb", "--extract", archive, folder])
+            archive.unlink()
+
+    return cached(name, packages, build)
+
+
+def coreos_installer() -> Path:
+    """Compiled without optimisation, since neither Debian nor conda-forge has a build of it."""
+    crate = "coreos-installer@0.27.0"
+
+    def build(folder: Path) -> None:
+        expect(shutil.which("cargo"), "cargo is needed to build coreos-installer: install Rust")
+        debian("build-essential", "liblzma-dev", "libssl-dev", "libzstd-dev", "pkg-config")
+        output_of(
+            ["cargo", "install", "--locked", "--debug", "--root", folder, crate],
+            env={"CARGO_PROFILE_DEV_DEBUG": "false", "CARGO_INCREMENTAL": "0"},
+            seconds=_INSTALL_SECONDS,
+        )
+
+    return cached("coreos-installer", [crate], build) / "bin/coreos-installer"
+
+
 @functools.cache
 def metald() -> Path:
     """The binary under test: `METALD_BIN`, or else a release build of this checkout."""

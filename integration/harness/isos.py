@@ -29,18 +29,16 @@ def write_small_iso(context: Context, file: Path) -> None:
 
 def write_bootable_iso(context: Context, file: Path) -> None:
     """Linux for UEFI and BIOS, running `guest/init`, which announces the stem of `file`."""
-    install.debian(
-        *("busybox-static", "cpio", "dosfstools", "grub-common", "grub-efi-amd64-bin"),
-        *("isolinux", "mtools", "syslinux-common", "xorriso"),
-    )
-    kernel = install.cached("guest-kernel", [_KERNEL_PACKAGE, *_POWER_BUTTON_MODULES], _get_kernel)
+    install.debian("xorriso")
     work = Path(tempfile.mkdtemp(dir=context.folder))
     tree = work / "iso"
     tree.mkdir()
-    shutil.copy(kernel / "vmlinuz", tree)
-    _write_initrd(work / "root", kernel, file.stem, tree / "initrd")
-    _add_bios_loader(tree)
-    _add_uefi_loader(work, tree / "efi.img")
+    write_linux(work, "init", file.stem, tree / "vmlinuz", tree / "initrd")
+    add_isolinux(tree, f"default /vmlinuz initrd=/initrd {_KERNEL_ARGUMENTS}\n")
+    script = (
+        f"search -f /vmlinuz -s root\nlinux /vmlinuz {_KERNEL_ARGUMENTS}\ninitrd /initrd\nboot\n"
+    )
+    write_grub(work, script, tree / "efi.img")
     bios = ["-b", "isolinux.bin", "-no-emul-boot", "-boot-load-size", "4", "-boot-info-table"]
     uefi = ["-eltorito-alt-boot", "-e", "efi.img", "-no-emul-boot"]
     output_of(["xorriso", "-as", "mkisofs", "-R", "-o", file, "-c", "boot.cat", *bios, *uefi, tree])
@@ -76,31 +74,41 @@ def _get_kernel(folder: Path) -> None:
             shutil.copy(next(work.rglob(module)), folder)
 
 
-def _write_initrd(root: Path, kernel: Path, iso_name: str, initrd: Path) -> None:
-    for folder in ("bin", "dev", "sys"):
+def write_linux(work: Path, init: str, iso_name: str, vmlinuz: Path, initrd: Path) -> None:
+    """A kernel, and an initrd that runs `init`, a script in `guest/`."""
+    install.debian("busybox-static")
+    kernel = install.cached("guest-kernel", [_KERNEL_PACKAGE, *_POWER_BUTTON_MODULES], _get_kernel)
+    shutil.copy(kernel / "vmlinuz", vmlinuz)
+    root = work / "root"
+    for folder in ("bin", "dev", "proc", "sys"):
         (root / folder).mkdir(parents=True)
     shutil.copy("/bin/busybox", root / "bin")
-    shutil.copy(INTEGRATION / "guest/init", root)
+    shutil.copy(INTEGRATION / "guest" / init, root / "init")
     for module in _POWER_BUTTON_MODULES:
         shutil.copy(kernel / module, root)
     (root / "iso-name").write_text(iso_name)
+    write_cpio(root, initrd)
+
+
+def write_cpio(root: Path, archive: Path) -> None:
+    install.debian("cpio")
     listing = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
-    output_of(["cpio", "--create", "--format=newc", "-O", initrd], stdin=listing, cwd=root)
+    output_of(["cpio", "--create", "--format=newc", "-O", archive], stdin=listing, cwd=root)
 
 
-def _add_bios_loader(tree: Path) -> None:
-    shutil.copy("/usr/lib/ISOLINUX/isolinux.bin", tree)
-    shutil.copy("/usr/lib/syslinux/modules/bios/ldlinux.c32", tree)
-    (tree / "isolinux.cfg").write_text(f"default /vmlinuz initrd=/initrd {_KERNEL_ARGUMENTS}\n")
+def add_isolinux(folder: Path, config: str) -> None:
+    install.debian("isolinux", "syslinux-common")
+    shutil.copy("/usr/lib/ISOLINUX/isolinux.bin", folder)
+    shutil.copy("/usr/lib/syslinux/modules/bios/ldlinux.c32", folder)
+    (folder / "isolinux.cfg").write_text(config)
 
 
-def _add_uefi_loader(work: Path, image: Path) -> None:
-    script = (
-        f"search -f /vmlinuz -s root\nlinux /vmlinuz {_KERNEL_ARGUMENTS}\ninitrd /initrd\nboot\n"
-    )
+def write_grub(work: Path, script: str, image: Path, *modules: str) -> None:
+    """An EFI system partition whose GRUB runs `script`."""
+    install.debian("dosfstools", "grub-common", "grub-efi-amd64-bin", "mtools")
     (work / "grub.cfg").write_text(script)
     options = ["-O", "x86_64-efi", "-p", "/", "-c", "grub.cfg", "-o", "BOOTX64.EFI"]
-    output_of(["grub-mkimage", *options, "iso9660", "search", "linux", "boot"], cwd=work)
+    output_of(["grub-mkimage", *options, "iso9660", "search", "linux", "boot", *modules], cwd=work)
     output_of(["mkfs.vfat", "-C", image, "1440"])
     output_of(["mmd", "-i", image, "::EFI", "::EFI/BOOT"])
     output_of(["mcopy", "-i", image, work / "BOOTX64.EFI", "::EFI/BOOT/"])
