@@ -109,12 +109,13 @@ def check_minimal(base: Path, samples: Samples) -> None:
 
 
 def unpack(iso: Path, names: str) -> dict[str, bytes]:
-    """By lower-case path. `names` is one of xorriso's choices of a directory tree."""
+    """By path. `names` picks Rock Ridge (any), Joliet (norock) or plain ISO 9660 (ecma119)."""
     folder = iso.with_name(f"{iso.name}-{names}")
     reading = ["xorriso", "-abort_on", "WARNING", "-read_fs", names, "-osirrox", "on"]
     output_of([*reading, "-indev", iso, "-extract", "/", folder])
     files = (file for file in folder.rglob("*") if file.is_file())
-    return {str(file.relative_to(folder)).lower(): file.read_bytes() for file in files}
+    spell = str.lower if names == "ecma119" else str
+    return {spell(str(file.relative_to(folder))): file.read_bytes() for file in files}
 
 
 def check_assisted(base: Path, samples: Samples) -> None:

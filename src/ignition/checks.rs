@@ -56,7 +56,9 @@ impl Walk {
         let problem = match (shape, value) {
             (Shape::Any, _) | (Shape::Flag, Value::Bool(_)) => None,
             (Shape::Flag, _) => Some("must be true or false, without quotes"),
-            (Shape::Number, _) => (!value.is_i64()).then_some("must be a whole number, without quotes"),
+            (Shape::Number, _) => {
+                (!value.is_i64()).then_some("must be a whole number, with no quotes or decimal point")
+            }
             (Shape::Mode, _) => {
                 value.as_u64().is_none_or(|mode| mode > 0o7777).then_some("must be a decimal number: 420 means 0644")
             }

@@ -18,8 +18,9 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-pub use self::network::keyfiles;
-pub use self::text::{MAX_INPUT, decode};
+pub use self::network::{keyfiles, read_keyfile};
+pub use self::text::MAX_INPUT;
+use self::text::decode;
 pub use self::tree::Links;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

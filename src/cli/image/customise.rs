@@ -128,12 +128,7 @@ impl Customise {
         };
         for path in &self.keyfile {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let text = ignition::decode(&read(path)?).with_context(|| path.display().to_string())?;
-            ensure!(
-                text.lines().any(|line| line.trim() == "[connection]"),
-                "{} is not a NetworkManager keyfile: it has no [connection] section",
-                path.display()
-            );
+            let text = ignition::read_keyfile(&read(path)?).with_context(|| path.display().to_string())?;
             ensure!(keyfiles.insert(name.to_string(), text).is_none(), "two keyfiles are called {name}; rename one");
         }
         Ok(keyfiles)

@@ -43,16 +43,34 @@ pub fn keyfiles(network_data: &[u8]) -> Result<BTreeMap<String, String>> {
     Ok(links.into_iter().map(links::Link::into_keyfile).collect())
 }
 
+/// A keyfile that a person wrote. NetworkManager takes a space at the end of a line for part of the value.
+pub fn read_keyfile(bytes: &[u8]) -> Result<String> {
+    let lines = decode(bytes)?.trim_end().lines().map(|line| format!("{}\n", line.trim_end())).collect::<String>();
+    if !lines.lines().any(|line| line.trim_start() == "[connection]") {
+        return Err(Fault::new("", "it is not a NetworkManager keyfile: it has no [connection] line"));
+    }
+    Ok(lines)
+}
+
 fn parse(bytes: &[u8]) -> Result<Value> {
     if bytes.len() > MAX_BYTES {
         return Err(Fault::new("", format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
     let text = decode(bytes)?;
+    if text.trim().is_empty() {
+        return Err(Fault::new("", "it is empty"));
+    }
     // JSON that is indented with tabs is not YAML.
     serde_json::from_str(&text).or_else(|_| {
         let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
         serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
-            Fault::new("", format!("it is neither JSON nor YAML: {}", super::shown(&error.to_string())))
+            Fault::new(
+                "",
+                format!(
+                    "it is neither JSON nor YAML: {}",
+                    format!("{:.300}", error.to_string()).replace(char::is_control, " ")
+                ),
+            )
         })
     })
 }

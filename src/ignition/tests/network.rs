@@ -98,3 +98,10 @@ fn no_text_can_start_a_line_or_a_path_of_its_own() {
     assert_eq!(name, "_.._x__proxy__method_auto.nmconnection");
     assert!(!text.contains("[proxy]"));
 }
+
+#[test]
+fn a_keyfile_loses_what_an_editor_added_unseen() {
+    let saved = "\u{feff}[connection] \r\ntype=ethernet \t\r\n\r\n";
+    assert_eq!(read_keyfile(saved.as_bytes()).unwrap(), "[connection]\ntype=ethernet\n");
+    assert_says(read_keyfile(b"DEVICE=eth0\n"), "not a NetworkManager keyfile");
+}
