@@ -28,6 +28,7 @@ impl Serve {
             Some(file) => self.settings.or_file(file)?,
             None => self.settings,
         };
+        let settings = settings.or_image_service_variables(|name| std::env::var(name).ok())?;
         start_logging(settings.log_level.unwrap_or(LogLevel::Info));
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 

@@ -217,7 +217,7 @@ impl Attachments {
     fn serve(&self, Record { attachment, served, .. }: &Record) {
         if let Some(served) = served {
             let reads = Reads { bytes: attachment.bytes_read, last: attachment.last_read };
-            self.media.attach(&served.token, &served.digest, &media_source(&attachment.source), reads);
+            self.media.attach(&served.token, &served.digest, &media_source(&attachment.source), None, reads);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Puts the daemon together, starts it and stops it.
 
 mod data_dir;
+mod image_service;
 mod in_cluster;
 mod leading;
 mod ports;
@@ -28,7 +29,7 @@ use crate::api::{Api, ApiSettings, SYSTEM_NAMESPACE};
 use crate::bmc::Bmcs;
 use crate::controller::{Controller, ControllerSettings};
 use crate::lifecycle::Policy;
-use crate::media::{Media, MediaSettings};
+use crate::media::{Media, MediaSettings, over_tls};
 use crate::net::guard::NetworkGuard;
 use crate::net::listener;
 use crate::net::pki::{self, Pki};
@@ -69,6 +70,7 @@ impl Group {
 impl Daemon {
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
         in_cluster::check_settings(&settings)?;
+        let image_service = image_service::prepare(&settings)?;
         let folder = settings.data_dir.clone().or_else(default_data_dir);
         let data_dir = DataDir::open(&folder.context("there is no home folder; name a data folder with --data-dir")?)?;
         if settings.uses_cluster() && data_dir.path.join("keys/store.key").exists() {
@@ -93,6 +95,8 @@ impl Daemon {
             http_address: media_address,
             https_address: media_tls_address,
             url: settings.media_url.clone().map(|url| url.0),
+            host_url: settings.host_url.clone().map(|url| url.0),
+            image_service,
         })?;
         let cluster = if settings.uses_cluster() { Some(Cluster::join(&settings, &guard).await?) } else { None };
         let pki = match &cluster {
@@ -107,7 +111,7 @@ impl Daemon {
 
         let (mut workers, mut servers) = (Group::default(), Group::default());
         let (store, images) = if let Some(cluster) = cluster {
-            (None, cluster.start(&settings, ports.api, (bmcs, media), &mut workers, &mut servers).await?)
+            (None, cluster.start(&settings, ports.api, (bmcs, media.clone()), &mut workers, &mut servers).await?)
         } else {
             let store = EmbeddedStore::open(&data_dir.path.join("store"), &data_dir.path.join("keys/store.key"))?;
             let (mut registry, shared) = (Registry::default(), Arc::new(store.clone()));
@@ -119,8 +123,9 @@ impl Daemon {
             workers.tasks.spawn(api.serve(ports.api, workers.stop.clone()));
             (Some(store), media.router())
         };
+        servers.spawn_endless(media.keep_up());
         servers.tasks.spawn(listener::serve(ports.media, None, images.clone(), servers.stop.clone()));
-        servers.tasks.spawn(listener::serve(ports.media_tls, Some(media_tls), images, servers.stop.clone()));
+        servers.tasks.spawn(listener::serve(ports.media_tls, Some(media_tls), over_tls(images), servers.stop.clone()));
 
         let daemon = Self { store, workers, servers, data_dir };
         let kubeconfig = daemon.store.is_some().then(|| daemon.kubeconfig_path());
@@ -194,13 +199,10 @@ fn read_bundle(path: Option<&Path>) -> anyhow::Result<Option<Vec<u8>>> {
 }
 
 fn media_names(settings: &Settings, address: SocketAddr) -> Vec<String> {
-    let from_url = settings
-        .media_url
-        .as_ref()
-        .and_then(|url| url.0.host_str())
-        .map(|host| host.trim_matches(['[', ']']).to_owned());
+    let hosts = settings.media_url.iter().chain(&settings.host_url).filter_map(|url| url.0.host_str());
+    let from_urls = hosts.map(|host| host.trim_matches(['[', ']']).to_owned());
     let bound = (!address.ip().is_unspecified()).then(|| address.ip().to_string());
-    from_url.into_iter().chain(bound).chain(["localhost".to_owned()]).collect()
+    from_urls.chain(bound).chain(["localhost".to_owned()]).collect()
 }
 
 /// Each BMC in a fleet may hold a connection or two, and the usual soft limit is 1,024 files.

@@ -22,10 +22,6 @@ pub(super) struct Ports {
 
 impl Ports {
     pub fn open(settings: &Settings) -> anyhow::Result<Self> {
-        let anywhere = |port| match Socket::new(Domain::IPV6, Type::STREAM, None) {
-            Ok(_) => SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)),
-            Err(_) => (Ipv4Addr::UNSPECIFIED, port).into(),
-        };
         let api = if settings.is_in_pod() { anywhere(API_PORT) } else { (Ipv4Addr::LOCALHOST, API_PORT).into() };
         let api = settings.api_listen.unwrap_or(api);
         let media = settings.media_listen.unwrap_or_else(|| anywhere(MEDIA_PORT));
@@ -39,6 +35,13 @@ impl Ports {
             media: open(media, "--media-listen")?,
             media_tls: open(media_tls, "--media-tls-listen")?,
         })
+    }
+}
+
+pub(super) fn anywhere(port: u16) -> SocketAddr {
+    match Socket::new(Domain::IPV6, Type::STREAM, None) {
+        Ok(_) => (Ipv6Addr::UNSPECIFIED, port).into(),
+        Err(_) => (Ipv4Addr::UNSPECIFIED, port).into(),
     }
 }
 

@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
+use super::image_service::Inherited;
 use super::values::{ByteSize, MediaUrl, Period};
 use crate::resources::labels::LabelSelector;
 use crate::resources::text::quoted;
@@ -86,6 +88,10 @@ pub struct Settings {
     #[arg(long, env = "METALD_MEDIA_URL", value_name = "URL", help_heading = "Images")]
     pub media_url: Option<MediaUrl>,
 
+    /// How booted machines reach the media server, for a minimal ISO's rootfs [default: as BMCs do]
+    #[arg(long, env = "METALD_HOST_URL", value_name = "URL", help_heading = "Images")]
+    pub host_url: Option<MediaUrl>,
+
     /// Your own certificate chain for the media server, in PEM
     #[arg(long, env = "METALD_MEDIA_TLS_CERT_FILE", value_name = "FILE", help_heading = "Images")]
     pub media_tls_cert_file: Option<PathBuf>,
@@ -105,6 +111,41 @@ pub struct Settings {
     /// How long the ISO of a detached or deleted host is served after its last read [default: 7d]
     #[arg(long, env = "METALD_ORPHAN_LIFETIME", value_name = "TIME", help_heading = "Images")]
     pub orphan_lifetime: Option<Period>,
+
+    /// Serve the ISOs of this assisted-service's InfraEnvs. Needs --os-images
+    #[arg(long, env = "METALD_ASSISTED_SERVICE_URL", value_name = "URL", help_heading = "Image service")]
+    pub assisted_service_url: Option<MediaUrl>,
+
+    /// CA certificates to trust for assisted-service, besides the system's, in PEM
+    #[arg(long, env = "METALD_ASSISTED_SERVICE_CA_FILE", value_name = "FILE", help_heading = "Image service")]
+    pub assisted_service_ca_file: Option<PathBuf>,
+
+    /// The base ISOs, as the JSON of OS_IMAGES
+    #[arg(long, env = "METALD_OS_IMAGES", value_name = "FILE", help_heading = "Image service")]
+    pub os_images: Option<PathBuf>,
+
+    /// Fetch each base ISO on first use, not at start [default: false]
+    #[arg(long, env = "METALD_OS_IMAGES_ON_DEMAND", value_name = "BOOL", help_heading = "Image service")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub os_images_on_demand: Option<bool>,
+
+    /// Serve InfraEnvs' ISOs over HTTP too, although they and their URLs hold tokens [default: false]
+    #[arg(long, env = "METALD_ASSISTED_PLAIN_HTTP", value_name = "BOOL", help_heading = "Image service")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub assisted_plain_http: Option<bool>,
+
+    /// Requests for InfraEnvs' images that are answered at once; more wait [default: 400]
+    #[arg(long, env = "METALD_ASSISTED_MAX_REQUESTS", value_name = "COUNT", help_heading = "Image service")]
+    pub assisted_max_requests: Option<NonZeroU16>,
+
+    /// Let web pages from this origin download images. It may hold one *. Repeatable
+    #[arg(long, env = "METALD_ASSISTED_ALLOW_ORIGIN", value_name = "ORIGIN", help_heading = "Image service")]
+    #[arg(value_delimiter = ',')]
+    pub assisted_allow_origin: Option<Vec<String>>,
+
+    #[arg(skip)]
+    #[serde(skip)]
+    pub inherited: Inherited,
 
     /// Keep objects in this cluster, not in the embedded store
     #[arg(long, env = "METALD_KUBECONFIG", value_name = "FILE", help_heading = "Cluster")]
@@ -189,12 +230,18 @@ impl Settings {
         let beside_file = |value: PathBuf| path.parent().unwrap_or(path).join(value);
         macro_rules! merged {
             ($($path:ident),*; $($other:ident),*) => {
-                Self { $($path: self.$path.or(file.$path.map(beside_file)),)* $($other: self.$other.or(file.$other),)* }
+                Self {
+                    $($path: self.$path.or(file.$path.map(beside_file)),)*
+                    $($other: self.$other.or(file.$other),)*
+                    inherited: self.inherited,
+                }
             };
         }
         Ok(merged!(
             data_dir, tls_cert_file, tls_key_file, client_ca_file, htpasswd_file, roles_file, bmc_ca_file,
-            media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig;
+            media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig, assisted_service_ca_file, os_images;
+            host_url, assisted_service_url, os_images_on_demand, assisted_plain_http, assisted_max_requests,
+            assisted_allow_origin,
             in_cluster, watch_namespace, own_namespace, shard, selector, take_over, webhook_name,
             allow_network, log_level, api_listen, api_name, event_lifetime, boot_once, provisioning_attempts,
             media_listen, media_tls_listen, media_url, cache_limit, orphan_lifetime
@@ -208,6 +255,7 @@ fn explained(message: &str) -> String {
     let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
         return quoted(message)
             .replace("expected u32", "expected a whole number")
+            .replace("expected a nonzero u16", "expected a whole number from 1 to 65535")
             .replace("a sequence", r#"a list: ["..."]"#);
     };
     let nearest = names.min_by_key(|name| strsim::levenshtein(name, unknown)).unwrap_or_default();

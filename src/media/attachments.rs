@@ -1,18 +1,22 @@
 //! The images that are being served, by token.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::RwLock;
-use tokio::sync::watch;
+use sha2::{Digest, Sha256};
+use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::Source;
-use super::cache::{Cache, CachedImage, Pin};
-use super::fetcher::{FetchState, Fetcher};
+use super::bases::Base;
+use super::cache::{CachedImage, Pin};
+use super::fetcher::FetchState;
+use super::iso::{Artifact, Patches, ReadAt};
+use super::{Images, Source, transient};
+use crate::resources::fault::Fault;
 use crate::resources::text::url_origin;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -28,37 +32,71 @@ pub struct Reads {
 }
 
 pub struct Attachments {
-    cache: Arc<Cache>,
-    fetcher: Arc<Fetcher>,
+    images: Images,
     by_token: RwLock<HashMap<String, Arc<Attachment>>>,
+    /// The tokens of patched attachments, by the file name of their rootfs. Locked after `by_token`.
+    by_rootfs: RwLock<HashMap<String, String>>,
     /// Rings when an attachment is added, and when its image arrives.
     arrivals: watch::Sender<()>,
 }
 
 pub struct Attachment {
     pin: Pin,
-    image: OnceLock<CachedImage>,
+    patches: Option<Patches>,
+    images: Images,
+    image: OnceCell<Content>,
     reads: watch::Sender<Reads>,
     could_not_restore: AtomicBool,
     pub detached: CancellationToken,
 }
 
+#[derive(Clone)]
+pub struct Content {
+    pub bytes: Arc<dyn ReadAt>,
+    /// Unquoted.
+    pub etag: Arc<str>,
+    /// Keeps the parsed ISO alive, for the next attachment to share.
+    base: Option<Arc<Base>>,
+}
+
+/// Every user of a booted machine can see this name, so the token, which leads to secrets, cannot be told from it.
+pub fn rootfs_name(token: &str) -> String {
+    format!("{}.img", hex::encode(&Sha256::digest(format!("rootfs of {token}"))[..16]))
+}
+
+impl Content {
+    pub async fn rootfs(&self) -> Option<Self> {
+        let base = self.base.as_ref()?;
+        let layout = base.with_iso(|iso| iso.artifact(Artifact::Rootfs)).await.ok()?;
+        Some(Self { bytes: Arc::new(layout), etag: format!("{}-rootfs", base.image.digest()).into(), base: None })
+    }
+}
+
 impl Attachments {
-    pub fn new(cache: Arc<Cache>, fetcher: Arc<Fetcher>) -> Self {
-        Self { cache, fetcher, by_token: RwLock::default(), arrivals: watch::Sender::default() }
+    pub fn new(images: Images) -> Self {
+        Self { images, by_token: RwLock::default(), by_rootfs: RwLock::default(), arrivals: watch::Sender::default() }
     }
 
     pub fn get(&self, token: &str) -> Option<Arc<Attachment>> {
         self.by_token.read().get(token).cloned()
     }
 
-    /// Resolves once the token is attached.
-    pub async fn announced(&self, token: &str) -> Arc<Attachment> {
-        self.once(|| self.get(token)).await
+    /// By the file name of its ISO, or of its rootfs.
+    pub fn named(&self, file_name: &str) -> Option<Arc<Attachment>> {
+        if let Some(token) = file_name.strip_suffix(".iso") {
+            return self.get(token);
+        }
+        let token = self.by_rootfs.read().get(file_name).cloned()?;
+        self.get(&token)
+    }
+
+    /// Resolves once an attachment has that file name.
+    pub async fn announced(&self, file_name: &str) -> Arc<Attachment> {
+        self.once(|| self.named(file_name)).await
     }
 
     /// Resolves once the attachment's image is in the cache.
-    pub async fn fetched(&self, attachment: &Attachment) -> CachedImage {
+    pub async fn fetched(&self, attachment: &Attachment) -> Content {
         self.once(|| attachment.image.get().cloned()).await
     }
 
@@ -78,9 +116,10 @@ impl Attachments {
         self.once(|| self.by_token.read().values().all(|it| it.image.get().is_some()).then_some(())).await;
     }
 
-    pub fn attach(&self, token: &str, digest: &str, source: &Source, reads: Reads) {
+    pub fn attach(&self, token: &str, digest: &str, source: &Source, patches: Option<&Patches>, reads: Reads) {
         let mut by_token = self.by_token.write();
-        if let Some(attached) = by_token.get(token).filter(|attached| attached.pin.digest() == digest) {
+        let is_same = |it: &&Arc<Attachment>| it.pin.digest() == digest && it.patches.as_ref() == patches;
+        if let Some(attached) = by_token.get(token).filter(is_same) {
             // Another replica has been read.
             attached.reads.send_if_modified(|own| {
                 let is_ahead = reads.bytes > own.bytes;
@@ -92,8 +131,10 @@ impl Attachments {
             return;
         }
         let attachment = Arc::new(Attachment {
-            pin: self.cache.pin(digest),
-            image: OnceLock::new(),
+            pin: self.images.cache.pin(digest),
+            patches: patches.cloned(),
+            images: self.images.clone(),
+            image: OnceCell::new(),
             reads: watch::Sender::new(reads),
             could_not_restore: AtomicBool::new(false),
             detached: CancellationToken::new(),
@@ -101,30 +142,49 @@ impl Attachments {
         if let Some(replaced) = by_token.insert(token.to_owned(), attachment.clone()) {
             replaced.detached.cancel();
         }
+        if patches.is_some() {
+            self.by_rootfs.write().insert(rootfs_name(token), token.to_owned());
+        }
         // The digest is the check now: the source's checksum file may have moved on since.
         let source = Source { checksum: digest.to_owned(), checksum_type: None, ..source.clone() };
-        let (fetcher, arrivals) = (self.fetcher.clone(), self.arrivals.clone());
+        let arrivals = self.arrivals.clone();
         arrivals.send_replace(());
         tokio::spawn(async move {
-            attachment.detached.run_until_cancelled(attachment.restore(&fetcher, source)).await;
+            attachment.detached.run_until_cancelled(Box::pin(attachment.restore(source))).await;
             arrivals.send_replace(());
         });
     }
 
     pub fn detach(&self, token: &str) {
-        if let Some(attachment) = self.by_token.write().remove(token) {
+        let mut by_token = self.by_token.write();
+        if let Some(attachment) = by_token.remove(token) {
+            self.by_rootfs.write().remove(&rootfs_name(token));
             attachment.detached.cancel();
         }
     }
 }
 
 impl Attachment {
-    /// `None` while the image is not in the cache.
-    pub async fn image(&self) -> Option<CachedImage> {
-        if self.image.get().is_none() {
-            let _ = self.image.set(self.pin.open().await?);
+    /// `None` while the image is not in the cache, or cannot be patched.
+    pub async fn image(&self) -> Option<Content> {
+        match self.image.get() {
+            Some(content) => Some(content.clone()),
+            None => Box::pin(self.adopt(self.pin.open().await?)).await.ok(),
         }
-        self.image.get().cloned()
+    }
+
+    async fn adopt(&self, image: CachedImage) -> Result<Content, Fault> {
+        self.image.get_or_try_init(|| self.assemble(image)).await.cloned()
+    }
+
+    async fn assemble(&self, image: CachedImage) -> Result<Content, Fault> {
+        let Some(patches) = &self.patches else {
+            return Ok(Content { etag: image.digest().into(), bytes: Arc::new(image), base: None });
+        };
+        let base = self.images.bases.open(&image).await?;
+        let layout = base.layout(patches.clone()).await?;
+        let etag = format!("{}-{}", image.digest(), layout.digest()).into();
+        Ok(Content { bytes: Arc::new(layout), etag, base: Some(base) })
     }
 
     pub fn is_lost(&self) -> bool {
@@ -141,31 +201,39 @@ impl Attachment {
         });
     }
 
-    /// Returns once the image is in the cache.
-    async fn restore(&self, fetcher: &Arc<Fetcher>, source: Source) {
+    /// Returns once the image can be served.
+    async fn restore(&self, source: Source) {
         let mut pause = FIRST_RETRY;
         let mut reported = None;
-        while self.image().await.is_none() {
-            let mut fetch = fetcher.fetch(source.clone());
-            let ended = fetch.wait_for(|state| !matches!(state, FetchState::Running { .. })).await;
-            let fault = match ended.map(|state| state.clone()) {
-                Ok(FetchState::Ready(image)) => {
-                    let _ = self.image.set(image);
-                    return;
-                }
-                Ok(FetchState::Failed(fault)) => Some(fault),
-                _ => None,
+        loop {
+            let outcome = match self.cached_or_fetched(&source).await {
+                Ok(image) => self.adopt(image).await.map_err(|fault| (fault, "cannot be patched")),
+                Err(fault) => Err((fault, "is not in the cache and cannot be fetched")),
             };
+            let Err((fault, problem)) = outcome else { return };
             self.could_not_restore.store(true, Ordering::Relaxed);
-            let has_other_bytes = fault.as_ref().is_some_and(super::checksum::is_mismatch);
-            if let Some(fault) = fault.filter(|fault| reported.as_ref() != Some(fault)) {
+            let has_other_bytes = super::checksum::is_mismatch(&fault);
+            if reported.as_ref() != Some(&fault) {
                 let (digest, origin) = (self.pin.digest(), url_origin(&source.url));
                 let cause = if has_other_bytes { "the source now holds other bytes" } else { &fault.message };
-                tracing::warn!(digest, origin, cause, "an attached image is not in the cache and cannot be fetched");
+                tracing::warn!(digest, origin, cause, "an attached image {problem}");
                 reported = Some(fault);
             }
             tokio::time::sleep(if has_other_bytes { RETRY_AFTER_OTHER_BYTES } else { pause }).await;
             pause = (pause * 2).min(SLOWEST_RETRY);
+        }
+    }
+
+    async fn cached_or_fetched(&self, source: &Source) -> Result<CachedImage, Fault> {
+        if let Some(image) = self.pin.open().await {
+            return Ok(image);
+        }
+        let mut fetch = self.images.fetcher.fetch(source.clone());
+        let ended = fetch.wait_for(|state| !matches!(state, FetchState::Running { .. })).await;
+        match ended.map(|state| state.clone()) {
+            Ok(FetchState::Ready(image)) => Ok(image),
+            Ok(FetchState::Failed(fault)) => Err(fault),
+            _ => Err(transient("its download was stopped")),
         }
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! The text of a reqwest error holds the whole URL, so it never goes into a message.
 
+use std::collections::HashSet;
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, iter};
 
@@ -98,6 +100,21 @@ impl Answer {
         }
     }
 
+    /// The body, or `None` if it is larger than `limit`.
+    pub async fn read(mut self, target: &Target, limit: usize) -> Result<Option<Vec<u8>>, Fault> {
+        let read = async {
+            let mut bytes = Vec::new();
+            while let Some(chunk) = self.response.chunk().await.map_err(|_| target.cut_short())? {
+                if bytes.len() + chunk.len() > limit {
+                    return Ok(None);
+                }
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(Some(bytes))
+        };
+        timeout(PATIENCE, read).await.map_err(|_| target.stalled())?
+    }
+
     pub fn encoding(&self) -> Option<String> {
         let encoding = quoted(&String::from_utf8_lossy(self.response.headers().get(CONTENT_ENCODING)?.as_bytes()));
         // Object stores repeat whatever the uploader put here, such as "UTF-8", so only real codings count.
@@ -108,28 +125,69 @@ impl Answer {
     }
 }
 
+/// What the downloads of the image service's bases need besides their URLs. It may hold secrets.
+#[derive(Clone, Default)]
+pub struct BaseAccess {
+    pub headers: HeaderMap,
+    pub query: Vec<(String, String)>,
+    pub skips_verification: bool,
+}
+
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     guard: NetworkGuard,
+    /// The setting that names the trusted CAs.
+    ca_flag: &'static str,
+    bases: Option<Arc<BaseClient>>,
+}
+
+/// Adds its secrets as a request leaves, so that they are in no URL that is stored or hashed.
+struct BaseClient {
+    urls: HashSet<Url>,
+    access: BaseAccess,
+    http: reqwest::Client,
 }
 
 impl Client {
-    pub fn new(guard: NetworkGuard, ca_bundle_pem: Option<&[u8]>) -> Result<Self, MediaSetupError> {
-        let tls = trust::verifying(ca_bundle_pem).map_err(MediaSetupError::CaBundle)?;
-        let http = guard.client_builder().tls_backend_preconfigured(tls).connect_timeout(CONNECT_TIMEOUT).build();
-        Ok(Self { http: http.map_err(|error| MediaSetupError::Client(error.to_string()))?, guard })
+    pub fn new(
+        guard: NetworkGuard,
+        ca_bundle_pem: Option<&[u8]>,
+        ca_flag: &'static str,
+    ) -> Result<Self, MediaSetupError> {
+        let tls =
+            trust::verifying(ca_bundle_pem).map_err(|cause| MediaSetupError::CaBundle { flag: ca_flag, cause })?;
+        Ok(Self { http: http_client(&guard, tls)?, guard, ca_flag, bases: None })
+    }
+
+    pub fn with_base_access<'a>(
+        self,
+        urls: impl Iterator<Item = &'a str>,
+        access: &BaseAccess,
+    ) -> Result<Self, MediaSetupError> {
+        let http = if access.skips_verification {
+            http_client(&self.guard, trust::trusting().map_err(|error| MediaSetupError::Client(error.to_string()))?)?
+        } else {
+            self.http.clone()
+        };
+        let urls = urls.filter_map(|url| Some(Target::parse("image", url).ok()?.url)).collect();
+        Ok(Self { bases: Some(Arc::new(BaseClient { urls, access: access.clone(), http })), ..self })
     }
 
     /// The first response that is not a redirect, whatever its status.
     pub async fn ask(&self, method: Method, target: &Target, headers: HeaderMap) -> Result<Answer, Fault> {
+        let base = self.bases.as_deref().filter(|bases| bases.urls.contains(&target.url));
         let mut hop = target.clone();
         for _ in 0..=MAX_REDIRECTS {
-            self.guard.check_url(&hop.url).map_err(|forbidden| refused(hop.cannot(forbidden)))?;
-            let request = self.http.request(method.clone(), hop.url.clone()).headers(headers.clone());
-            let request = request.header(ACCEPT_ENCODING, "identity").header(CACHE_CONTROL, "max-age=0");
-            let response = timeout(PATIENCE, request.send()).await.map_err(|_| hop.stalled())?;
-            let response = response.map_err(|error| connection_fault(&error, &hop))?;
+            let mut request = base.map_or(&self.http, |base| &base.http).request(method.clone(), hop.url.clone());
+            // Like a login, they stay with their own server.
+            if let Some(BaseClient { access, .. }) = base.filter(|_| hop.url.origin() == target.url.origin()) {
+                request = request.headers(access.headers.clone());
+                if hop.url == target.url {
+                    request = request.query(&access.query);
+                }
+            }
+            let response = self.send(request.headers(headers.clone()), &hop).await?;
             match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
                 Some(location) => hop = redirect(&hop, &String::from_utf8_lossy(location.as_bytes()))?,
                 None => return Ok(Answer { response, url: hop.url }),
@@ -138,21 +196,28 @@ impl Client {
         Err(refused(target.cannot(format!("it is redirected more than {MAX_REDIRECTS} times; use its direct URL"))))
     }
 
+    /// Follows no redirect, so the headers may hold a credential.
+    pub async fn get_directly(&self, target: &Target, headers: HeaderMap) -> Result<Answer, Fault> {
+        let response = self.send(self.http.get(target.url.clone()).headers(headers), target).await?;
+        Ok(Answer { response, url: target.url.clone() })
+    }
+
     /// A whole file, or `None` if it is larger than `limit`.
     pub async fn read_small(&self, target: &Target, limit: usize) -> Result<Option<Vec<u8>>, Fault> {
-        let mut response = self.ask(Method::GET, target, HeaderMap::new()).await?.whole(target)?.response;
-        let read = async {
-            let mut bytes = Vec::new();
-            while let Some(chunk) = response.chunk().await.map_err(|_| target.cut_short())? {
-                if bytes.len() + chunk.len() > limit {
-                    return Ok(None);
-                }
-                bytes.extend_from_slice(&chunk);
-            }
-            Ok(Some(bytes))
-        };
-        timeout(PATIENCE, read).await.map_err(|_| target.stalled())?
+        self.ask(Method::GET, target, HeaderMap::new()).await?.whole(target)?.read(target, limit).await
     }
+
+    async fn send(&self, request: reqwest::RequestBuilder, to: &Target) -> Result<reqwest::Response, Fault> {
+        self.guard.check_url(&to.url).map_err(|forbidden| refused(to.cannot(forbidden)))?;
+        let request = request.header(ACCEPT_ENCODING, "identity").header(CACHE_CONTROL, "max-age=0");
+        let response = timeout(PATIENCE, request.send()).await.map_err(|_| to.stalled())?;
+        response.map_err(|error| connection_fault(&error, to, self.ca_flag))
+    }
+}
+
+fn http_client(guard: &NetworkGuard, tls: rustls::ClientConfig) -> Result<reqwest::Client, MediaSetupError> {
+    let http = guard.client_builder().tls_backend_preconfigured(tls).connect_timeout(CONNECT_TIMEOUT).build();
+    http.map_err(|error| MediaSetupError::Client(error.to_string()))
 }
 
 fn redirect(from: &Target, location: &str) -> Result<Target, Fault> {
@@ -182,12 +247,12 @@ fn status_fault(status: StatusCode, target: &Target) -> Fault {
     }
 }
 
-fn connection_fault(error: &reqwest::Error, target: &Target) -> Fault {
+fn connection_fault(error: &reqwest::Error, target: &Target, ca_flag: &str) -> Fault {
     if let Some(forbidden) = cause::<Forbidden>(error) {
         return refused(target.cannot(forbidden));
     }
     if let Some(tls) = cause::<rustls::Error>(error) {
-        return refused(target.cannot(tls_problem(tls)));
+        return refused(target.cannot(tls_problem(tls, ca_flag)));
     }
     if error.is_builder() {
         return refused(target.cannot("its URL is too long or holds characters that HTTP forbids; correct it"));
@@ -206,7 +271,7 @@ fn connection_fault(error: &reqwest::Error, target: &Target) -> Fault {
 }
 
 /// In our own words, since some of rustls's hold the current time.
-fn tls_problem(error: &rustls::Error) -> String {
+fn tls_problem(error: &rustls::Error, ca_flag: &str) -> String {
     use rustls::CertificateError::*;
     match error {
         rustls::Error::InvalidCertificate(
@@ -216,7 +281,7 @@ fn tls_problem(error: &rustls::Error) -> String {
             "its certificate is for another name; use one of its subject alternative names in the URL".to_owned()
         }
         rustls::Error::InvalidCertificate(_) => {
-            "its certificate is not trusted; give the certificate of its CA with --image-ca-file".to_owned()
+            format!("its certificate is not trusted; give the certificate of its CA with {ca_flag}")
         }
         other => format!("TLS failed ({other}); check that this port speaks HTTPS, with TLS 1.2 or later"),
     }

@@ -16,13 +16,18 @@ use super::cache::CachedImage;
 use super::checksum::{Algorithm, Checksum};
 use super::client::{Client, Target};
 use super::download::{Downloader, Job, Obtained, Progress};
-use super::{Source, checksum_file, content};
+use super::{Snapshot, Source, checksum_file, content};
 use crate::resources::fault::Fault;
 
 #[derive(Clone, Debug)]
 pub enum FetchState {
-    Running { done: u64, total: Option<u64> },
+    Running {
+        done: u64,
+        total: Option<u64>,
+    },
     Ready(CachedImage),
+    /// In place of `Ready`, for one of our own routes.
+    Assembled(Snapshot),
     Failed(Fault),
 }
 

@@ -3,7 +3,9 @@
 //! Nothing here remembers an attachment across a restart: the controller stores them and announces them again.
 
 mod address;
+mod assisted;
 mod attachments;
+mod bases;
 mod cache;
 mod checksum;
 mod checksum_file;
@@ -15,6 +17,7 @@ pub mod iso;
 mod server;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod version;
 
 use std::net::SocketAddr;
@@ -27,13 +30,21 @@ use tokio::sync::watch;
 use url::Url;
 
 use self::address::PublicAddress;
+use self::assisted::ImageService;
+pub use self::assisted::{Catalogue, ImageServiceSettings};
 use self::attachments::Attachments;
 pub use self::attachments::Reads;
+use self::bases::Bases;
 use self::cache::Cache;
+pub use self::cache::{CacheEntry, CachedImage, Inventory};
+pub use self::client::BaseAccess;
 use self::client::Client;
 use self::download::Downloader;
 pub use self::fetcher::FetchState;
 use self::fetcher::Fetcher;
+use self::iso::{Customisation, Patches};
+pub use self::server::over_tls;
+use self::transfer::Transfers;
 use crate::net::guard::NetworkGuard;
 use crate::net::trust::TrustError;
 use crate::resources::bmc_address::BmcAddress;
@@ -56,16 +67,21 @@ pub struct MediaSettings {
     pub https_address: SocketAddr,
     /// How BMCs reach the listeners, if not at their own addresses.
     pub url: Option<Url>,
+    /// How booted machines reach them, if not as BMCs do.
+    pub host_url: Option<Url>,
+    pub image_service: Option<ImageServiceSettings>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum MediaSetupError {
     #[error("cannot use {} for the image cache: {cause}", .folder.display())]
     CacheFolder { folder: PathBuf, cause: io::Error },
-    #[error("cannot use --image-ca-file: {0}")]
-    CaBundle(TrustError),
+    #[error("cannot use {flag}: {cause}")]
+    CaBundle { flag: &'static str, cause: TrustError },
     #[error("cannot use --media-url: {0}")]
     MediaUrl(&'static str),
+    #[error("cannot use --host-url: {0}")]
+    HostUrl(&'static str),
     #[error("cannot set up image downloads: {0}")]
     Client(String),
 }
@@ -88,27 +104,80 @@ impl fmt::Debug for Source {
     }
 }
 
+/// An InfraEnv's ISO as it was at one moment. It can be attached without assisted-service.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// The base.
+    pub image: CachedImage,
+    /// Where the base comes from.
+    pub source: Source,
+    pub patches: Arc<Patches>,
+}
+
 #[derive(Clone)]
 pub struct Media {
-    fetcher: Arc<Fetcher>,
+    images: Images,
     attachments: Arc<Attachments>,
     address: Arc<PublicAddress>,
+    transfers: Arc<Transfers>,
+    image_service: Option<Arc<ImageService>>,
+}
+
+/// The way from a URL to a parsed ISO.
+#[derive(Clone)]
+struct Images {
+    cache: Arc<Cache>,
+    fetcher: Arc<Fetcher>,
+    bases: Arc<Bases>,
 }
 
 impl Media {
     /// Evicts nothing. Announce the stored attachments before the first fetch, which may.
     pub fn open(settings: MediaSettings) -> Result<Self, MediaSetupError> {
         let address = Arc::new(PublicAddress::new(&settings)?);
-        let client = Client::new(settings.guard, settings.ca_bundle_pem.as_deref())?;
+        let mut client = Client::new(settings.guard.clone(), settings.ca_bundle_pem.as_deref(), "--image-ca-file")?;
+        if let Some(service) = &settings.image_service {
+            client = client.with_base_access(service.catalogue.bases().map(|(url, _)| url), &service.base_access)?;
+        }
         let cache = Cache::open(&settings.cache_dir, settings.cache_limit)
             .map_err(|cause| MediaSetupError::CacheFolder { folder: settings.cache_dir, cause })?;
         let fetcher = Arc::new(Fetcher::new(client.clone(), Downloader::new(client, cache.clone())));
-        Ok(Self { attachments: Arc::new(Attachments::new(cache, fetcher.clone())), fetcher, address })
+        let (images, transfers) = (Images { cache, fetcher, bases: Arc::default() }, Transfers::new());
+        let image_service = settings.image_service.map(|service| {
+            ImageService::new(service, settings.guard, images.clone(), address.clone(), transfers.clone()).map(Arc::new)
+        });
+        let attachments = Arc::new(Attachments::new(images.clone()));
+        Ok(Self { images, attachments, address, transfers, image_service: image_service.transpose()? })
+    }
+
+    /// Fetches the image service's bases, and records what must not be pruned. Runs until dropped.
+    ///
+    /// Announce the stored attachments first.
+    pub async fn keep_up(self) {
+        let Some(service) = &self.image_service else { return self.images.cache.publish_pins().await };
+        let fetching = service.stock_up().await;
+        tokio::join!(fetching, self.images.cache.publish_pins());
+    }
+
+    /// Whether a URL is one of this daemon's own routes for an InfraEnv's ISO. No I/O.
+    pub fn is_own_route(&self, url: &str) -> bool {
+        self.image_service.as_ref().is_some_and(|service| service.own_order(url).is_some())
     }
 
     /// Revalidates the source, or joins a fetch in flight. The work stops, resumably, with its last receiver.
+    ///
+    /// One of our own routes is not downloaded, and ends in [`FetchState::Assembled`].
     pub fn fetch(&self, source: Source) -> watch::Receiver<FetchState> {
-        self.fetcher.fetch(source)
+        match self.image_service.as_ref().and_then(|service| Some((service, service.own_order(&source.url)?))) {
+            Some((service, order)) => service.fetch(order, source),
+            None => self.images.fetcher.fetch(source),
+        }
+    }
+
+    /// Patches that are known to fit this base.
+    pub async fn customise(&self, base: &CachedImage, wanted: Customisation) -> Result<Patches, Fault> {
+        let base = self.images.bases.open(base).await?;
+        Ok(base.customise(wanted).await?.0)
     }
 
     pub fn new_token() -> String {
@@ -120,11 +189,17 @@ impl Media {
         self.address.url(token, bmc, tls).await
     }
 
+    /// Where the machine behind this BMC can read the rootfs of a patched attachment, for as long as that lasts.
+    pub async fn rootfs_url(&self, token: &str, bmc: &BmcAddress) -> Result<String, Fault> {
+        Ok(format!("{}/{}", self.address.for_host_behind(bmc).await?, attachments::rootfs_name(token)))
+    }
+
     /// Serves and pins an image, counting on from `reads`. Repeating the call can only raise the count.
     ///
-    /// An image that is not in the cache is fetched from `source`, and served only if its digest is the same.
-    pub fn attach(&self, token: &str, digest: &str, source: &Source, reads: Reads) {
-        self.attachments.attach(token, digest, source, reads);
+    /// An image that is not in the cache is fetched from `source`, and served only if its digest is the same. With
+    /// `patches`, the digest and the source are the base's.
+    pub fn attach(&self, token: &str, digest: &str, source: &Source, patches: Option<&Patches>, reads: Reads) {
+        self.attachments.attach(token, digest, source, patches, reads);
     }
 
     /// Stops serving an attachment, and ends its responses in flight.
@@ -137,20 +212,20 @@ impl Media {
         self.attachments.get(token).map(|attachment| attachment.watch_reads())
     }
 
-    /// Whether an attached image is missing from the cache, and fetching it again has failed.
+    /// Whether an attached image is missing from the cache, and fetching or patching it again has failed.
     pub fn is_lost(&self, token: &str) -> bool {
         self.attachments.get(token).is_some_and(|attachment| attachment.is_lost())
     }
 
     pub fn router(&self) -> axum::Router {
-        server::router(self.attachments.clone(), self.address.path_prefix(), None)
+        server::router(self.clone(), None)
     }
 
     /// For one of several servers behind one URL, which may be asked for an image a moment before it hears of it.
     ///
     /// `is_current` says whether an attachment that is still unknown then can be taken not to exist.
     pub fn replica_router(&self, is_current: impl Fn() -> bool + Send + Sync + 'static) -> axum::Router {
-        server::router(self.attachments.clone(), self.address.path_prefix(), Some(Box::new(is_current)))
+        server::router(self.clone(), Some(Box::new(is_current)))
     }
 
     /// Resolves once every attached image is in the cache.

@@ -1,35 +1,26 @@
-//! Answers BMCs' HEAD and range requests for attached images.
+//! Answers BMCs' HEAD and range requests for attached images, and hands the image service its routes.
 
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
+use axum::{Extension, Router};
 use http::header::{
     ACCEPT_RANGES, ALLOW, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE,
     RETRY_AFTER,
 };
-use http::{HeaderMap, Method, StatusCode, Uri};
+use http::request::Parts;
+use http::{HeaderMap, Method, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::attachments::{Attachment, Attachments};
-use super::blocking;
-use super::cache::CachedImage;
+use super::Media;
+use super::attachments::{Attachment, Content};
+use super::transfer::Part;
 
-/// Shared out among the responses in flight: a few readers get large pieces, a thousand get small ones.
-const BUFFER_BUDGET: u64 = 8 << 20;
-const SMALLEST_PIECE: u64 = 16 << 10;
-const LARGEST_PIECE: u64 = 256 << 10;
-/// Each takes a thread.
-const MAX_DISK_READS: usize = 16;
 /// Some BMCs never ask twice, so a replica holds a request this long for its attachment, and then for its image.
 const ATTACHMENT_PATIENCE: Duration = Duration::from_secs(3);
 const IMAGE_PATIENCE: Duration = Duration::from_secs(30);
@@ -37,39 +28,40 @@ const IMAGE_PATIENCE: Duration = Duration::from_secs(30);
 /// Whether a replica's attachments are up to date.
 pub type IsCurrent = Box<dyn Fn() -> bool + Send + Sync>;
 
+/// Marks a request that came to the TLS listener.
+#[derive(Clone)]
+pub struct OverTls;
+
 struct Server {
-    attachments: Arc<Attachments>,
-    path_prefix: String,
-    disk_reads: Semaphore,
-    transfers: AtomicU64,
+    media: Media,
     replica: Option<IsCurrent>,
 }
 
-pub fn router(attachments: Arc<Attachments>, path_prefix: &str, replica: Option<IsCurrent>) -> Router {
-    Router::new().fallback(answer).with_state(Arc::new(Server {
-        attachments,
-        path_prefix: path_prefix.to_owned(),
-        disk_reads: Semaphore::new(MAX_DISK_READS),
-        transfers: AtomicU64::new(0),
-        replica,
-    }))
+pub fn router(media: Media, replica: Option<IsCurrent>) -> Router {
+    Router::new().fallback(answer).with_state(Arc::new(Server { media, replica }))
+}
+
+/// The same router, for the TLS listener.
+pub fn over_tls(router: Router) -> Router {
+    router.layer(Extension(OverTls))
 }
 
 impl Server {
     async fn attachment_at(&self, path: &str) -> Result<Arc<Attachment>, Response> {
         let not_found = || StatusCode::NOT_FOUND.into_response();
-        let named = path.strip_suffix(".iso").and_then(|path| path.rsplit_once('/'));
-        // A proxy in front may or may not strip the prefix.
-        let (_, token) =
-            named.filter(|(folder, _)| folder.is_empty() || *folder == self.path_prefix).ok_or_else(not_found)?;
-        let Some(is_current) = &self.replica else { return self.attachments.get(token).ok_or_else(not_found) };
-        let announced = timeout(ATTACHMENT_PATIENCE, self.attachments.announced(token)).await;
+        let is_file_name = |name: &&str| !name.contains('/') && (name.ends_with(".iso") || name.ends_with(".img"));
+        let name = self.media.address.without_prefixes(path).find_map(|it| it.strip_prefix('/').filter(is_file_name));
+        let (name, attachments) = (name.ok_or_else(not_found)?, &self.media.attachments);
+        let Some(is_current) = &self.replica else { return attachments.named(name).ok_or_else(not_found) };
+        let announced = timeout(ATTACHMENT_PATIENCE, attachments.announced(name)).await;
         announced.map_err(|_| if is_current() { not_found() } else { try_later() })
     }
 
-    async fn image_of(&self, attachment: &Attachment) -> Option<CachedImage> {
+    async fn image_of(&self, attachment: &Attachment) -> Option<Content> {
         match attachment.image().await {
-            None if self.replica.is_some() => timeout(IMAGE_PATIENCE, self.attachments.fetched(attachment)).await.ok(),
+            None if self.replica.is_some() => {
+                timeout(IMAGE_PATIENCE, self.media.attachments.fetched(attachment)).await.ok()
+            }
             image => image,
         }
     }
@@ -79,7 +71,13 @@ fn try_later() -> Response {
     (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "5")]).into_response()
 }
 
-async fn answer(State(server): State<Arc<Server>>, method: Method, uri: Uri, headers: HeaderMap) -> Response {
+async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
+    if let Some(service) = &server.media.image_service
+        && let Some(response) = service.answer(&request).await
+    {
+        return response;
+    }
+    let Parts { method, uri, headers, .. } = request;
     let attachment = match server.attachment_at(uri.path()).await {
         Ok(attachment) => attachment,
         Err(refusal) => return refusal,
@@ -88,7 +86,11 @@ async fn answer(State(server): State<Arc<Server>>, method: Method, uri: Uri, hea
         return (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")]).into_response();
     }
     let Some(image) = server.image_of(&attachment).await else { return try_later() };
-    let (size, etag) = (image.size(), format!("\"{}\"", image.digest()));
+    let is_iso = uri.path().ends_with(".iso");
+    let Some(image) = (if is_iso { Some(image) } else { image.rootfs().await }) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let (size, etag) = (image.bytes.size(), format!("\"{}\"", image.etag));
     let (status, span, content_range) = match wanted(&headers, &etag, size) {
         Wanted::Whole => (StatusCode::OK, 0..size, None),
         Wanted::Part(span) => {
@@ -99,7 +101,16 @@ async fn answer(State(server): State<Arc<Server>>, method: Method, uri: Uri, hea
     };
     let fixed = [(ACCEPT_RANGES, "bytes"), (CONTENT_TYPE, "application/octet-stream"), (CACHE_CONTROL, "no-store")];
     let varying = [(CONTENT_LENGTH, (span.end - span.start).to_string()), (ETAG, etag)];
-    let body = if method == Method::HEAD { Body::empty() } else { Transfer::body(server, attachment, image, span) };
+    let body = if method == Method::HEAD {
+        Body::empty()
+    } else {
+        server.media.transfers.body(image.bytes, vec![Part::Span(span)], attachment.detached.clone(), move |bytes| {
+            // The count is of what the BMC has read.
+            if is_iso {
+                attachment.count_read(bytes);
+            }
+        })
+    };
     (status, fixed, varying, content_range.map(|range| [(CONTENT_RANGE, range)]), body).into_response()
 }
 
@@ -119,63 +130,5 @@ fn wanted(headers: &HeaderMap, etag: &str, size: u64) -> Wanted {
         Ok([only]) => Wanted::Part(*only.start()..only.end() + 1),
         Err(RangeUnsatisfiableError::Unsatisfiable) => Wanted::PastTheEnd,
         _ => Wanted::Whole,
-    }
-}
-
-/// One response's body.
-struct Transfer {
-    server: Arc<Server>,
-    attachment: Arc<Attachment>,
-    image: CachedImage,
-    remaining: Range<u64>,
-    /// Held by the piece that is on its way out. Without it, hyper queues 400 KiB for every slow reader.
-    turn: Arc<Semaphore>,
-}
-
-struct Piece {
-    bytes: Vec<u8>,
-    _turn: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Piece {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Transfer {
-    fn body(server: Arc<Server>, attachment: Arc<Attachment>, image: CachedImage, span: Range<u64>) -> Body {
-        server.transfers.fetch_add(1, Ordering::Relaxed);
-        let transfer = Self { server, attachment, image, remaining: span, turn: Arc::new(Semaphore::new(1)) };
-        Body::from_stream(futures_util::stream::try_unfold(transfer, Self::advance))
-    }
-
-    async fn advance(mut self) -> io::Result<Option<(Bytes, Self)>> {
-        if self.remaining.is_empty() {
-            return Ok(None);
-        }
-        let piece = self.attachment.detached.run_until_cancelled(self.read_piece()).await;
-        let piece = piece.ok_or_else(|| io::Error::other("the image was detached"))??;
-        self.remaining.start += piece.len() as u64;
-        self.attachment.count_read(piece.len() as u64);
-        Ok(Some((piece, self)))
-    }
-
-    async fn read_piece(&self) -> io::Result<Bytes> {
-        let turn = self.turn.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let _disk = self.server.disk_reads.acquire().await.map_err(io::Error::other)?;
-        let share = BUFFER_BUDGET / self.server.transfers.load(Ordering::Relaxed).max(1);
-        let length = share.clamp(SMALLEST_PIECE, LARGEST_PIECE).min(self.remaining.end - self.remaining.start);
-        let (image, offset, mut bytes) = (self.image.clone(), self.remaining.start, vec![0; length as usize]);
-        let bytes = blocking(move || image.read_at(&mut bytes, offset).map(|()| bytes))
-            .await
-            .inspect_err(|error| tracing::error!(digest = self.image.digest(), %error, "cannot read a cached image"))?;
-        Ok(Bytes::from_owner(Piece { bytes, _turn: turn }))
-    }
-}
-
-impl Drop for Transfer {
-    fn drop(&mut self) {
-        self.server.transfers.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -30,11 +30,16 @@ pub struct Kubeconfig {
     pub namespace: Option<String>,
 }
 
-pub fn find(data_dir: Option<&Path>) -> Result<PathBuf> {
-    let folders = match data_dir {
+/// Where the daemon's data may be.
+pub fn data_dirs(given: Option<&Path>) -> Vec<PathBuf> {
+    match given {
         Some(folder) => vec![folder.to_owned()],
         None => default_data_dir().into_iter().chain([SERVICE_DATA_DIR.into()]).collect(),
-    };
+    }
+}
+
+pub fn find(data_dir: Option<&Path>) -> Result<PathBuf> {
+    let folders = data_dirs(data_dir);
     // A folder that we may not look into counts as a find, so that the error names the real obstacle.
     let found = folders.iter().map(|folder| folder.join(FILE_NAME)).find(|file| file.try_exists().unwrap_or(true));
     found.with_context(|| {

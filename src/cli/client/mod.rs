@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use url::{Host, Url};
 
 use self::kubeconfig::Kubeconfig;
+pub use self::kubeconfig::data_dirs;
 pub use self::watch::{Change, Watch};
 use crate::resources::kind::Kind;
 use crate::store::Key;

@@ -2,6 +2,8 @@
 
 mod customise;
 mod inspect;
+mod list;
+mod prune;
 
 use std::path::Path;
 
@@ -9,7 +11,7 @@ use anyhow::{Context, Result};
 
 use crate::media::iso::{LiveIso, OpenFile};
 
-/// Inspect and customise CoreOS live ISOs
+/// Inspect and customise CoreOS live ISOs, and list and prune the image cache
 #[derive(clap::Args)]
 pub struct Image {
     #[command(subcommand)]
@@ -21,6 +23,8 @@ enum Action {
     Inspect(inspect::Inspect),
     #[command(alias = "customize")]
     Customise(customise::Customise),
+    List(list::List),
+    Prune(prune::Prune),
 }
 
 impl Image {
@@ -28,6 +32,8 @@ impl Image {
         match self.action {
             Action::Inspect(command) => command.run(),
             Action::Customise(command) => command.run(),
+            Action::List(command) => command.run(),
+            Action::Prune(command) => command.run(),
         }
     }
 }

@@ -61,7 +61,7 @@ impl HostTask {
         if let Some((fetch, download)) = self.seen.fetch.as_mut().zip(self.download.as_mut()) {
             fetch.state = match &*download.borrow_and_update() {
                 FetchState::Running { done, total } => FetchProgress::Running { done: *done, total: *total },
-                FetchState::Ready(_) => FetchProgress::Ready,
+                FetchState::Ready(_) | FetchState::Assembled(_) => FetchProgress::Ready,
                 FetchState::Failed(fault) => FetchProgress::Failed(fault.clone()),
             };
         }

@@ -5,10 +5,12 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
-use super::{Cache, IMAGES, is_hash};
+use super::inventory::hold;
+use super::{Cache, IMAGES, PARTIAL, is_hash};
 use crate::media::blocking;
 use crate::media::checksum::Algorithm;
 use crate::media::iso::ReadAt;
@@ -42,7 +44,12 @@ struct OpenImage {
 
 impl Cache {
     pub fn pin(self: &Arc<Self>, digest: &str) -> Pin {
-        self.usage.lock().entry(digest.to_owned()).or_default().pins += 1;
+        let mut usage = self.usage.lock();
+        let usage = usage.entry(digest.to_owned()).or_default();
+        usage.pins += 1;
+        if usage.pins == 1 {
+            self.pins_changed.notify_one();
+        }
         Pin { cache: self.clone(), digest: digest.to_owned() }
     }
 
@@ -56,7 +63,7 @@ impl Cache {
         let size = fs::metadata(&path)?.len();
         let image = match self.already_open(digest).filter(|image| image.size() == size) {
             Some(image) => image,
-            None => CachedImage(Arc::new(OpenImage { file: File::open(path)?, pin: self.pin(digest), size })),
+            None => CachedImage(Arc::new(OpenImage { file: hold(File::open(path)?)?, pin: self.pin(digest), size })),
         };
         self.usage.lock().entry(digest.to_owned()).or_default().open = Arc::downgrade(&image.0);
         // Only the order of eviction depends on it.
@@ -96,6 +103,9 @@ impl Drop for Pin {
         if let Some(usage) = self.cache.usage.lock().get_mut(&self.digest) {
             usage.pins -= 1;
             usage.released = Some(SystemTime::now());
+            if usage.pins == 0 {
+                self.cache.pins_changed.notify_one();
+            }
         }
     }
 }
@@ -110,9 +120,13 @@ impl CachedImage {
         self.0.size
     }
 
-    /// Blocks.
-    pub(in crate::media) fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.0.file.read_exact_at(buffer, offset)
+    pub(in crate::media) fn path(&self) -> PathBuf {
+        self.cache().path(IMAGES, self.digest())
+    }
+
+    /// A file without a name, on the cache's disk. Blocks.
+    pub(in crate::media) fn scratch_file(&self) -> io::Result<File> {
+        tempfile::tempfile_in(self.cache().folder.join(PARTIAL))
     }
 
     /// At most the first `length` bytes.

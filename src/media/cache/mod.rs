@@ -3,10 +3,12 @@
 //! - `images/DIGEST` is an image, named by its sha256 only once it is synced. Its date is that of its last use.
 //! - `sources/KEY` says which image a URL gave last. The key is a hash, since a URL may be a secret.
 //! - `partial/KEY` is an unfinished download, and `partial/KEY.json` says how much of it is synced.
+//! - `pinned.json` lists the images that the daemon needs, for `metald image prune`.
 //!
 //! The folder is the only index, so anything in it may be deleted at any time.
 
 mod image;
+mod inventory;
 mod partial;
 mod space;
 
@@ -25,6 +27,7 @@ use url::Url;
 
 use self::image::Usage;
 pub use self::image::{CachedImage, Pin};
+pub use self::inventory::{CacheEntry, Inventory};
 pub use self::partial::Partial;
 use self::space::Claim;
 use super::version::Version;
@@ -47,6 +50,8 @@ pub struct Cache {
     layout: Mutex<()>,
     /// Keeps a thousand attachments from taking a thread each to open the same file.
     opening: tokio::sync::Mutex<()>,
+    /// Rings when an image gains its first pin or loses its last.
+    pins_changed: tokio::sync::Notify,
 }
 
 /// What a URL gave last.
@@ -72,6 +77,7 @@ impl Cache {
             claims: Mutex::default(),
             layout: Mutex::default(),
             opening: tokio::sync::Mutex::default(),
+            pins_changed: tokio::sync::Notify::new(),
         };
         cache.create_folders()?;
         tempfile::tempfile_in(cache.folder.join(PARTIAL))?;

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::inventory::hold;
 use super::space::Claim;
 use super::{Cache, CachedImage, PARTIAL, SourceRecord, read_record, write_record};
 use crate::media::version::Version;
@@ -133,7 +134,7 @@ impl Writer {
 
     fn recover(&mut self) -> Option<()> {
         let record: PartialRecord = read_record(&self.record_path())?;
-        let file = OpenOptions::new().read(true).write(true).open(self.path()).ok()?;
+        let file = OpenOptions::new().read(true).write(true).open(self.path()).and_then(hold).ok()?;
         // One byte is left to ask for, since an empty range is an error.
         let length = record.synced.min(record.version.size?.checked_sub(1)?);
         (file.metadata().ok()?.len() >= length).then_some(())?;
@@ -186,7 +187,7 @@ impl Writer {
     fn file(&mut self) -> io::Result<&File> {
         let file = match self.file.take() {
             Some(file) => file,
-            None => OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(self.path())?,
+            None => hold(OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(self.path())?)?,
         };
         Ok(self.file.insert(file))
     }

@@ -22,11 +22,11 @@ pub(super) struct Claim {
 }
 
 /// An image or an unfinished download.
-struct Entry {
-    name: String,
-    path: PathBuf,
-    size: u64,
-    used: SystemTime,
+pub(super) struct Entry {
+    pub name: String,
+    pub path: PathBuf,
+    pub size: u64,
+    pub used: SystemTime,
 }
 
 impl Cache {
@@ -138,14 +138,18 @@ impl Cache {
     }
 
     fn entries(&self, subfolder: &str) -> io::Result<Vec<Entry>> {
-        let entry = |entry: io::Result<fs::DirEntry>| {
-            let entry = entry.ok()?;
-            let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
-            let name = entry.file_name().into_string().ok()?;
-            Some(Entry { name, path: entry.path(), size: metadata.len(), used: metadata.modified().ok()? })
-        };
-        Ok(fs::read_dir(self.folder.join(subfolder))?.filter_map(entry).collect())
+        entries_in(&self.folder.join(subfolder))
     }
+}
+
+pub(super) fn entries_in(folder: &Path) -> io::Result<Vec<Entry>> {
+    let entry = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
+        let name = entry.file_name().into_string().ok()?;
+        Some(Entry { name, path: entry.path(), size: metadata.len(), used: metadata.modified().ok()? })
+    };
+    Ok(fs::read_dir(folder)?.filter_map(entry).collect())
 }
 
 fn disk_shortfall(capacity: u64, available: u64, unwritten: u64) -> u64 {
@@ -156,7 +160,7 @@ fn disk_shortfall(capacity: u64, available: u64, unwritten: u64) -> u64 {
     unwritten.saturating_add((capacity / 20).min(LARGEST_RESERVE)).saturating_sub(available)
 }
 
-fn remove(path: &Path) -> io::Result<()> {
+pub(super) fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 

@@ -78,6 +78,11 @@ impl Patches {
         })
     }
 
+    /// The bytes that it holds in memory.
+    pub fn size(&self) -> usize {
+        self.archive.len() + self.arguments.len() + self.ramdisk.len()
+    }
+
     /// Whether [`super::LiveIso::layout`] must be given `nmstate.img`.
     pub fn needs_nmstate(&self) -> bool {
         self.nmstate_sha256.is_some()

@@ -30,7 +30,7 @@ async fn the_least_recently_used_image_goes_first_also_after_a_restart() {
 async fn attached_and_pinned_images_stay() {
     let (origin, folder) = (Origin::start().await, TempDir::new().unwrap());
     let media = open_for(2, &folder);
-    media.attach("token", &fetched(&media, numbered(&origin, 1)).await, &numbered(&origin, 1), Reads::default());
+    media.attach("token", &fetched(&media, numbered(&origin, 1)).await, &numbered(&origin, 1), None, Reads::default());
     let _pinned = fetch(&media, numbered(&origin, 2)).await.unwrap();
     let fault = fetch(&media, numbered(&origin, 3)).await.unwrap_err();
     assert!(fault.message.ends_with("beside the images that are in use; raise --cache-limit"), "{fault}");

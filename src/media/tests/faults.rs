@@ -113,5 +113,5 @@ async fn https_needs_a_trusted_certificate_and_stays_encrypted() {
 fn a_ca_file_without_a_certificate_stops_the_start() {
     let folder = TempDir::new().unwrap();
     let opened = Media::open(MediaSettings { ca_bundle_pem: Some(b"text".to_vec()), ..settings(&folder) });
-    assert!(matches!(opened, Err(MediaSetupError::CaBundle(_))));
+    assert!(matches!(opened, Err(MediaSetupError::CaBundle { .. })));
 }

@@ -4,6 +4,7 @@ mod addresses;
 mod eviction;
 mod faults;
 mod origin;
+mod patched;
 mod resuming;
 mod revalidation;
 mod serving;
@@ -14,7 +15,6 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use self::origin::{File, Origin};
-use super::cache::CachedImage;
 use super::*;
 
 const SIZE: usize = 200_000;
@@ -55,6 +55,8 @@ fn settings(folder: &TempDir) -> MediaSettings {
         http_address: "127.0.0.1:7180".parse().unwrap(),
         https_address: "127.0.0.1:7181".parse().unwrap(),
         url: None,
+        host_url: None,
+        image_service: None,
     }
 }
 
@@ -67,7 +69,7 @@ async fn outcome(mut fetch: watch::Receiver<FetchState>) -> Result<CachedImage, 
     match fetch.wait_for(|state| !matches!(state, FetchState::Running { .. })).await.unwrap().clone() {
         FetchState::Ready(image) => Ok(image),
         FetchState::Failed(fault) => Err(fault),
-        FetchState::Running { .. } => unreachable!(),
+        FetchState::Running { .. } | FetchState::Assembled(_) => unreachable!(),
     }
 }
 

@@ -15,7 +15,7 @@ async fn restarted_midway() -> (Media, Arc<Origin>, TempDir, String) {
     let (media, origin, folder) = start().await;
     let url = origin.put("/a.iso", held(1));
     reaches(&mut media.fetch(source(&url)), PART).await;
-    let fetcher = Arc::downgrade(&media.fetcher);
+    let fetcher = Arc::downgrade(&media.images.fetcher);
     drop(media);
     while fetcher.strong_count() > 0 {
         tokio::time::sleep(Duration::from_millis(5)).await;

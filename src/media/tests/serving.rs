@@ -38,7 +38,7 @@ impl Served {
 async fn attach(media: &Media, origin: &Origin, token: &str, file: File) {
     let source = source(&origin.put("/a.iso", file));
     let image = fetch(media, source.clone()).await.unwrap();
-    media.attach(token, image.digest(), &source, Reads::default());
+    media.attach(token, image.digest(), &source, None, Reads::default());
 }
 
 #[tokio::test]
@@ -77,12 +77,12 @@ async fn reads_count_on_from_the_stored_figure_and_head_is_not_one() {
     let (media, origin, _folder) = start().await;
     let (source, served) = (source(&origin.put("/a.iso", File::dated(&iso(1), 1))), Served::start(&media).await);
     let (digest, stored) = (fetched(&media, source.clone()).await, Reads { bytes: 7, last: None });
-    media.attach("T", &digest, &source, stored);
+    media.attach("T", &digest, &source, None, stored);
     let reads = media.reads("T").unwrap();
     assert_eq!(served.ask(Method::HEAD, "/T.iso", &[]).await.headers()["content-length"], SIZE.to_string());
     assert_eq!(*reads.borrow(), stored);
     served.ask(Method::GET, "/T.iso", &[("range", "bytes=10-19")]).await.bytes().await.unwrap();
-    media.attach("T", &digest, &source, stored);
+    media.attach("T", &digest, &source, None, stored);
     assert!(matches!(*media.reads("T").unwrap().borrow(), Reads { bytes: 17, last: Some(_) }));
 }
 
@@ -121,7 +121,7 @@ async fn after_a_restart_an_attachment_is_served_at_once_without_its_source() {
     let (digest, asked) = (fetched(&media, source.clone()).await, origin.requests().len());
     let media = Media::open(settings(&folder)).unwrap();
     let served = Served::start(&media).await;
-    media.attach("T", &digest, &source, Reads::default());
+    media.attach("T", &digest, &source, None, Reads::default());
     assert!(served.get("/T.iso").await == (StatusCode::OK, iso(1)));
     assert_eq!(origin.requests().len(), asked);
 }
@@ -131,8 +131,8 @@ async fn a_missing_image_is_fetched_with_retries_and_served_only_if_it_is_the_sa
     let (media, origin, _folder) = start().await;
     let served = Served::start(&media).await;
     let source = source(&origin.put("/a.iso", File { status: Some(503), ..File::default() }));
-    media.attach("same", &sha256(&iso(1)), &source, Reads::default());
-    media.attach("other", &sha256(&iso(2)), &source, Reads::default());
+    media.attach("same", &sha256(&iso(1)), &source, None, Reads::default());
+    media.attach("other", &sha256(&iso(2)), &source, None, Reads::default());
     while origin.gets("/a.iso").is_empty() {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -164,7 +164,13 @@ async fn a_replica_holds_a_request_until_it_has_heard_of_the_image_and_fetched_i
     let request = http::Request::get("/T.iso").body(Body::empty()).unwrap();
     let mut answer = Box::pin(TowerToHyperService::new(media.replica_router(|| true)).call(request));
     assert!((&mut answer).now_or_never().is_none());
-    media.attach("T", &sha256(&iso(1)), &source(&origin.put("/a.iso", File::dated(&iso(1), 1))), Reads::default());
+    media.attach(
+        "T",
+        &sha256(&iso(1)),
+        &source(&origin.put("/a.iso", File::dated(&iso(1), 1))),
+        None,
+        Reads::default(),
+    );
     let body = axum::body::to_bytes(answer.await.unwrap().into_body(), usize::MAX).await.unwrap();
     assert!(body == iso(1));
 }
