@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use super::Catalogue;
 use crate::media::bases::Base;
@@ -15,6 +15,8 @@ use crate::media::client::Target;
 use crate::media::{FetchState, Images, Source, refused, transient};
 use crate::resources::fault::Fault;
 
+/// Of the downloader's slots. A long list must not keep hosts' images waiting.
+const MAX_UNASKED_DOWNLOADS: usize = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// After a refusal, which may have cost a whole download.
@@ -24,6 +26,7 @@ pub struct Stock {
     by_url: HashMap<String, Shelf>,
     images: Images,
     on_demand: bool,
+    unasked_downloads: Semaphore,
 }
 
 struct Shelf {
@@ -56,7 +59,7 @@ impl Stock {
         let shelves = catalogue
             .bases()
             .map(|(url, name)| (url.to_owned(), Shelf { name, wanted: Notify::new(), state: state() }));
-        Self { by_url: shelves.collect(), images, on_demand }
+        Self { by_url: shelves.collect(), images, on_demand, unasked_downloads: Semaphore::new(MAX_UNASKED_DOWNLOADS) }
     }
 
     /// Whether requests are worth sending here.
@@ -96,9 +99,11 @@ impl Stock {
     }
 
     async fn fill(&self, url: &str, shelf: &Shelf, mut cached: Option<CachedImage>) {
-        if self.on_demand {
-            shelf.wanted.notified().await;
-        }
+        let mut turn = tokio::select! {
+            () = shelf.wanted.notified() => None,
+            () = async {}, if !self.on_demand && cached.is_some() => None,
+            turn = self.unasked_downloads.acquire(), if !self.on_demand && cached.is_none() => turn.ok(),
+        };
         let (mut pause, mut reported) = (FIRST_RETRY, None);
         loop {
             let fault = match self.obtain(url, shelf, cached.take()).await {
@@ -109,6 +114,7 @@ impl Stock {
                 }
                 Err(fault) => fault,
             };
+            drop(turn.take());
             if reported.as_ref() != Some(&fault) {
                 tracing::warn!(base = shelf.name, cause = %fault, "a base ISO is not available");
             }
