@@ -2,17 +2,21 @@
 //!
 //! The Secret does not belong to its host: a machine can go on reading its ISO after the host is detached or gone.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::ControllerSettings;
+use super::overlays::{self, Overlay};
 use super::shard::{SHARD_LABEL, tenure_of};
 use crate::lifecycle::{Attachment, ImageSource, PerDrive};
+use crate::media::iso::Patches;
 use crate::media::{Media, Reads, Source};
 use crate::resources::annotations::DETACHED;
 use crate::resources::core::{ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, Secret};
@@ -23,6 +27,7 @@ use crate::resources::progress::HostProgress;
 use crate::store::{Key, Object, Part, Store, StoreError, Stored};
 
 const DATA_KEY: &str = "attachment";
+const PATCHES_KEY: &str = "patches";
 /// The first read is reported at once. Later ones ever less often, since a live system reads for as long as it runs.
 pub(super) const FIRST_READS_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_SWEEP_PAUSE: Duration = Duration::from_mins(10);
@@ -36,6 +41,8 @@ pub(super) struct Attachments {
     orphan_lifetime: Duration,
     /// Each shard serves and sweeps only its own.
     shard: Option<String>,
+    /// The records of the Secrets that also hold patches, which are too large to parse at each pass.
+    remembered: Mutex<HashMap<String, (Weak<Object>, Record)>>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -52,9 +59,13 @@ struct Record {
 
 /// Absent when the BMC reads from the image's own URL.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Served {
     pub token: String,
     pub digest: String,
+    /// For an ISO that metald has built. The digest is then the base's, and the Secret also holds the patches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_url: Option<String>,
 }
 
 pub(super) fn media_source(source: &ImageSource) -> Source {
@@ -74,6 +85,7 @@ impl Attachments {
             namespace: settings.own_namespace.clone(),
             orphan_lifetime: settings.orphan_lifetime,
             shard,
+            remembered: Mutex::default(),
         }
     }
 
@@ -85,24 +97,27 @@ impl Attachments {
     }
 
     /// Keeps the media server in step with a Secret. Returns false if it is not an attachment.
-    pub fn follow(&self, secret: &Object, deleted: bool) -> bool {
+    pub fn follow(&self, secret: &Arc<Object>, deleted: bool) -> bool {
         let Some(record) = self.own_record(secret) else { return false };
         match &record.served {
             Some(served) if deleted => self.media.detach(&served.token),
-            _ => self.serve(&record),
+            _ => self.serve(secret, &record),
+        }
+        if deleted {
+            self.remembered.lock().remove(&secret.metadata.name);
         }
         true
     }
 
     /// The token of an image that this shard serves, and how much of it is known to have been read.
-    pub fn stored_reads(&self, secret: &Object) -> Option<(String, u64)> {
+    pub fn stored_reads(&self, secret: &Arc<Object>) -> Option<(String, u64)> {
         let record = self.own_record(secret)?;
         Some((record.served?.token, record.attachment.bytes_read))
     }
 
     pub async fn store_reads_in(&self, key: &Key) -> Result<(), StoreError> {
-        let Some(secret) = self.store.read::<Secret>(&key.namespace, &key.name).await? else { return Ok(()) };
-        let Some(mut record) = record_of(&secret) else { return Ok(()) };
+        let Some(secret) = self.store.get(key).await? else { return Ok(()) };
+        let Some(mut record) = self.record_of(&secret) else { return Ok(()) };
         self.count_reads(&mut record);
         self.write(&secret, &record).await
     }
@@ -128,6 +143,7 @@ impl Attachments {
         host: &ObjectMeta,
         attachment: Attachment,
         served: Option<Served>,
+        overlay: Option<Overlay>,
     ) -> Result<(), StoreError> {
         let mut secret = Secret {
             metadata: ObjectMeta::named(&self.namespace, &self.secret_name(host, attachment.source.drive).await?),
@@ -139,15 +155,18 @@ impl Attachments {
         secret.metadata.labels.extend(self.shard.clone().map(|shard| (SHARD_LABEL.to_owned(), shard)));
         let record = Record { host_namespace, host_name, host_uid, attachment, served, orphaned_at: None };
         secret.set_text(DATA_KEY, &serde_json::to_string(&record)?);
-        self.store.insert(&secret).await?;
-        self.serve(&record);
+        if let Some(overlay) = overlay {
+            secret.set_bytes(PATCHES_KEY, &overlay.packed);
+        }
+        let stored = self.store.insert(&secret).await?;
+        self.serve(&stored, &record);
         Ok(())
     }
 
     pub async fn release(&self, host: &ObjectMeta, drive: Drive) -> Result<(), StoreError> {
         if let Some((secret, _)) = self.read(host, drive).await? {
-            self.store.delete(&secret.object).await?;
-            self.follow(&secret.object, true);
+            self.store.delete(&secret).await?;
+            self.follow(&secret, true);
         }
         Ok(())
     }
@@ -180,6 +199,7 @@ impl Attachments {
         let expiry_begins = Instant::now() + self.orphan_lifetime.min(LONGEST_START_GRACE);
         loop {
             tokio::time::sleep(self.sweep_pause()).await;
+            self.remembered.lock().retain(|_, (secret, _)| secret.strong_count() > 0);
             for secret in self.store.list(Kind::Secret, Some(&self.namespace)).await.unwrap_or_default() {
                 if let Err(error) = self.sweep(secret, Instant::now() >= expiry_begins).await {
                     tracing::debug!(%error, "an attachment is left for the next sweep");
@@ -190,7 +210,6 @@ impl Attachments {
 
     async fn sweep(&self, secret: Arc<Object>, may_expire: bool) -> Result<(), StoreError> {
         let Some(mut record) = self.own_record(&secret) else { return Ok(()) };
-        let secret = Stored::<Secret>::parse(secret)?;
         let key = Key::new(Kind::BareMetalHost, &record.host_namespace, &record.host_name);
         let host = self.store.get(&key).await?;
         if let Some(host) = host
@@ -209,15 +228,20 @@ impl Attachments {
             && now.duration_since(last_use).try_into().is_ok_and(|idle: Duration| idle >= self.orphan_lifetime)
         {
             tracing::info!(host = %key, "no longer serving an image that has gone unread since its host left");
-            return self.store.delete(&secret.object).await;
+            return self.store.delete(&secret).await;
         }
         self.write(&secret, &record).await
     }
 
-    fn serve(&self, Record { attachment, served, .. }: &Record) {
-        if let Some(served) = served {
-            let reads = Reads { bytes: attachment.bytes_read, last: attachment.last_read };
-            self.media.attach(&served.token, &served.digest, &media_source(&attachment.source), None, reads);
+    fn serve(&self, secret: &Object, Record { attachment, served, .. }: &Record) {
+        let Some(Served { token, digest, base_url }) = served else { return };
+        let reads = Reads { bytes: attachment.bytes_read, last: attachment.last_read };
+        let source = media_source(&attachment.source);
+        let Some(url) = base_url.clone() else { return self.media.attach(token, digest, &source, None, reads) };
+        match patches_of(secret) {
+            Some(patches) => self.media.attach(token, digest, &Source { url, ..source }, Some(&patches), reads),
+            // The bare base would boot as another system.
+            None => tracing::warn!(secret = %secret.key(), "an attached ISO is not served, since its patches are damaged"),
         }
     }
 
@@ -229,27 +253,47 @@ impl Attachments {
         }
     }
 
-    async fn read(&self, host: &ObjectMeta, drive: Drive) -> Result<Option<(Stored<Secret>, Record)>, StoreError> {
-        let Some(secret) = self.store.read::<Secret>(&self.namespace, &self.secret_name(host, drive).await?).await?
-        else {
-            return Ok(None);
-        };
-        let damaged = || StoreError::Malformed(format!("{} is damaged; delete it", secret.object.key()));
-        let mut record = record_of(&secret).ok_or_else(damaged)?;
-        record.attachment.is_lost = record.served.as_ref().is_some_and(|served| self.media.is_lost(&served.token));
+    async fn read(&self, host: &ObjectMeta, drive: Drive) -> Result<Option<(Arc<Object>, Record)>, StoreError> {
+        let key = Key::new(Kind::Secret, &self.namespace, &self.secret_name(host, drive).await?);
+        let Some(secret) = self.store.get(&key).await? else { return Ok(None) };
+        let damaged = || StoreError::Malformed(format!("{key} is damaged; delete it"));
+        let mut record = self.record_of(&secret).ok_or_else(damaged)?;
+        if let Some(served) = &record.served {
+            // The watch may not have told of it yet.
+            let is_unknown = || served.base_url.is_some() && self.media.reads(&served.token).is_none();
+            record.attachment.is_lost = self.media.is_lost(&served.token) || (is_unknown() && patches_of(&secret).is_none());
+        }
         Ok(Some((secret, record)))
     }
 
-    async fn write(&self, secret: &Stored<Secret>, record: &Record) -> Result<(), StoreError> {
+    async fn write(&self, secret: &Arc<Object>, record: &Record) -> Result<(), StoreError> {
+        if self.record_of(secret).as_ref() == Some(record) {
+            return Ok(());
+        }
+        let secret = &Stored::<Secret>::parse(secret.clone())?;
         let mut next = secret.to_edit();
         next.set_text(DATA_KEY, &serde_json::to_string(record)?);
         self.store.save(secret, &next, Part::Main).await.map(drop)
     }
 
-    fn own_record(&self, secret: &Object) -> Option<Record> {
+    fn own_record(&self, secret: &Arc<Object>) -> Option<Record> {
         let ObjectMeta { namespace, labels, .. } = &secret.metadata;
         let is_own = *namespace == self.namespace && labels.get(SHARD_LABEL) == self.shard.as_ref();
-        record_of(is_own.then(|| secret.parse::<Secret>().ok())??.as_ref())
+        is_own.then(|| self.record_of(secret))?
+    }
+
+    fn record_of(&self, secret: &Arc<Object>) -> Option<Record> {
+        let name = &secret.metadata.name;
+        if let Some((_, record)) = self.remembered.lock().get(name).filter(|(known, _)| known.as_ptr() == Arc::as_ptr(secret)) {
+            return Some(record.clone());
+        }
+        let parsed = secret.parse::<Secret>().ok()?;
+        let text = parsed.text(DATA_KEY).filter(|_| parsed.r#type.as_deref() == Some(ATTACHMENT_SECRET_TYPE))?;
+        let record: Record = serde_json::from_str(&text).ok()?;
+        if parsed.data.contains_key(PATCHES_KEY) {
+            self.remembered.lock().insert(name.clone(), (Arc::downgrade(secret), record.clone()));
+        }
+        Some(record)
     }
 
     /// A host that comes back to a shard may run another image by then, so each stay has its own Secrets.
@@ -265,7 +309,6 @@ impl Attachments {
     }
 }
 
-fn record_of(secret: &Secret) -> Option<Record> {
-    let text = secret.text(DATA_KEY).filter(|_| secret.r#type.as_deref() == Some(ATTACHMENT_SECRET_TYPE))?;
-    serde_json::from_str(&text).ok()
+fn patches_of(secret: &Object) -> Option<Patches> {
+    overlays::unpack(&secret.parse::<Secret>().ok()?.bytes(PATCHES_KEY)?)
 }

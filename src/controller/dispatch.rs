@@ -8,7 +8,7 @@ use futures_util::stream::select_all;
 
 use super::shard::Peers;
 use super::workers::Workers;
-use super::{STORE_RETRY, Shared, host, subscriptions};
+use super::{STORE_RETRY, Shared, host, live_images, subscriptions};
 use crate::resources::host::BareMetalHost;
 use crate::resources::kind::Kind;
 use crate::resources::progress::HostProgress;
@@ -33,7 +33,7 @@ pub(super) async fn run(shared: &Arc<Shared>) {
     let mut peers = shared.shard.as_ref().map(|shard| shard.sightings.borrow().peers.clone());
     dispatcher.hosts.keys().for_each(|key| dispatcher.wake(key));
 
-    let others = [Kind::Secret, Kind::HardwareData, Kind::DataImage, Kind::HostProgress, Kind::BmcEventSubscription];
+    let others = [Kind::Secret, Kind::HardwareData, Kind::DataImage, Kind::HostProgress, Kind::BmcEventSubscription, Kind::LiveImage];
     let mut notices = select_all(others.map(|kind| shared.store.watch(kind)).into_iter().chain([hosts]));
     loop {
         tokio::select! {
@@ -64,6 +64,9 @@ async fn change_of_peers(shared: &Shared, known: Option<&Peers>) -> Peers {
 impl Dispatcher<'_> {
     fn route(&mut self, object: Arc<Object>, deleted: bool) {
         let key = object.key();
+        if matches!(key.kind, Kind::Secret | Kind::LiveImage) {
+            self.shared.live_images.index.users_to_wake(&object, deleted).iter().for_each(|user| self.wake(user));
+        }
         match key.kind {
             Kind::BareMetalHost => {
                 if self.index(object, deleted) {
@@ -78,7 +81,7 @@ impl Dispatcher<'_> {
                     self.wake(&key);
                 }
             }
-            Kind::BmcEventSubscription => self.wake(&key),
+            Kind::BmcEventSubscription | Kind::LiveImage => self.wake(&key),
             Kind::HostProgress if self.changes_hands(&object, deleted) => self.wake(&key.sibling(Kind::BareMetalHost)),
             // Only a record that has outlived its host needs a task.
             Kind::HostProgress if deleted || self.hosts.contains_key(&key.sibling(Kind::BareMetalHost)) => {}
@@ -122,6 +125,7 @@ impl Dispatcher<'_> {
         match key.kind {
             Kind::BareMetalHost => self.shared.tasks.spawn(host::run(shared, bell)),
             Kind::BmcEventSubscription => self.shared.tasks.spawn(subscriptions::run(shared, bell)),
+            Kind::LiveImage => self.shared.tasks.spawn(live_images::status::run(shared, bell)),
             _ => self.shared.tasks.spawn(async move {
                 while !shared.stop.is_cancelled() {
                     bell.silence();

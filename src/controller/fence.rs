@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::bmc::Permit;
 use crate::resources::kind::Kind;
-use crate::store::{Key, Notice, Object, Store, StoreError};
+use crate::store::{Key, Lack, Notice, Object, Store, StoreError};
 
 pub(super) struct Fenced {
     pub store: Arc<dyn Store>,
@@ -31,6 +31,10 @@ impl Store for Fenced {
 
     async fn get_latest(&self, key: &Key) -> Result<Option<Arc<Object>>, StoreError> {
         self.store.get_latest(key).await
+    }
+
+    fn lack(&self, kind: Kind, namespace: &str) -> Option<Lack> {
+        self.store.lack(kind, namespace)
     }
 
     async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Arc<Object>>, StoreError> {

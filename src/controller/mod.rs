@@ -10,7 +10,9 @@ mod events;
 mod fence;
 mod host;
 pub mod inert;
+mod live_images;
 mod metrics;
+mod overlays;
 mod pacing;
 mod replica;
 pub mod shard;
@@ -27,6 +29,7 @@ use tokio_util::task::TaskTracker;
 use self::attachments::Attachments;
 use self::claims::Claims;
 use self::credentials::SecretKeeper;
+use self::live_images::LiveImages;
 use self::metrics::Metrics;
 use self::pacing::Pacing;
 pub use self::replica::Replica;
@@ -59,6 +62,7 @@ struct Shared {
     attachments: Attachments,
     claims: Claims,
     secrets: SecretKeeper,
+    live_images: LiveImages,
     metrics: Arc<Metrics>,
     /// `None` with the embedded store, where every host is ours.
     shard: Option<Arc<Shard>>,
@@ -105,6 +109,7 @@ impl Controller {
         Ok(Self(Arc::new(Shared {
             claims,
             secrets: SecretKeeper::new(store.clone()),
+            live_images: LiveImages::new(store.clone()),
             pacing: Pacing::new(),
             policy: settings.policy.clone(),
             tasks: TaskTracker::new(),

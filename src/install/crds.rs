@@ -40,7 +40,7 @@ fn definition(kind: Kind) -> Value {
 /// `clusterctl move` sees only kinds with these labels. A HostProgress holds for one host's UID, so it has none.
 fn move_labels(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::BareMetalHost => &["", "/move", "/move-hierarchy"],
+        Kind::BareMetalHost | Kind::LiveImage => &["", "/move", "/move-hierarchy"],
         Kind::HardwareData => &["", "/move"],
         _ => &[],
     }

@@ -27,6 +27,11 @@ pub struct Permission {
 }
 
 impl Permission {
+    /// An earlier release's roles lack it, and only the hosts that name a LiveImage suffer.
+    pub fn is_for_live_images(&self) -> bool {
+        self.resource.split('/').next() == Some(Kind::LiveImage.info().plural)
+    }
+
     /// Such a permission is granted only along with the webhook.
     pub fn is_for_webhook(&self) -> bool {
         self.resource == WEBHOOKS.resource && !self.names.is_empty()
@@ -52,6 +57,8 @@ const ACTIVE: &[Permission] = &[
     watched("metal3.io", "bmceventsubscriptions", EDIT),
     watched("metal3.io", "bmceventsubscriptions/status", &["patch"]),
     watched("metald.io", "hostprogresses", MANAGE),
+    watched("metald.io", "liveimages", &["get", "list", "watch"]),
+    watched("metald.io", "liveimages/status", &["patch"]),
     // Neither of these is ever deleted. But where OwnerReferencesPermissionEnforcement is on, as in OpenShift, only
     // those who may delete an object may change its owners.
     watched("metal3.io", "hardwaredata", MANAGE),

@@ -87,6 +87,7 @@ impl Pass<'_> {
         self.report_lifecycle();
         self.report_ignored_fields();
         self.report_image();
+        self.report_revision();
         if self.state() == State::Provisioned && self.request_is_withdrawn() {
             // They are about the image that still runs, so they must not end a wait for the new one.
             for name in ["Provisioned", "Ready", IMAGE_READ] {
@@ -160,18 +161,20 @@ impl Pass<'_> {
     fn report_ignored_fields(&mut self) {
         let (spec, image) = (self.spec, self.spec.wanted_image());
         let unchecked = annotations::delivery(&self.host.metadata) == Ok(Delivery::DirectUnchecked);
+        let takes_data = self.wants_live_image();
+        let has_stand_in = takes_data && spec.network_data.is_none();
         let fields = [
             // Admission refuses it, but a cluster may hold older hosts.
             ("firmware", spec.firmware.is_some()),
-            ("image.checksum", unchecked && image.is_some_and(|image| !image.checksum.is_empty())),
+            ("image.checksum", (unchecked || takes_data) && image.is_some_and(|image| !image.checksum.is_empty())),
             ("image.ociAuthSecretName", image.is_some_and(|image| image.oci_auth_secret_name.is_some())),
             ("metaData", spec.meta_data.is_some()),
-            ("networkData", spec.network_data.is_some()),
+            ("networkData", spec.network_data.is_some() && !takes_data),
             ("networkInterfaces", !spec.network_interfaces.is_empty()),
-            ("preprovisioningNetworkDataName", !spec.preprovisioning_network_data_name.is_empty()),
+            ("preprovisioningNetworkDataName", !spec.preprovisioning_network_data_name.is_empty() && !has_stand_in),
             ("raid", spec.raid.is_some()),
             ("rootDeviceHints", spec.root_device_hints.is_some()),
-            ("userData", spec.user_data.is_some()),
+            ("userData", spec.user_data.is_some() && !takes_data),
         ];
         let ignored: Vec<_> =
             fields.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| format!("spec.{name}")).collect();

@@ -24,7 +24,18 @@ pub struct Facts<'a> {
     pub hardware_data: Option<&'a HardwareData>,
     pub data_image: Option<&'a DataImage>,
     pub attachments: &'a PerDrive<Option<Attachment>>,
+    /// For the images in the spec and in the deployment, if metald builds them.
+    pub recipes: &'a [Recipe],
     pub seen: &'a Seen,
+}
+
+/// What an ISO that metald builds would be made from now.
+#[derive(Clone, PartialEq)]
+pub struct Recipe {
+    pub url: String,
+    /// Changes with anything that goes into a LiveImage's ISO. The error says what is missing, and what to do.
+    pub revision: Result<String, String>,
+    pub is_installer: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +87,9 @@ pub struct ImageSource {
     pub checksum: String,
     pub checksum_type: Option<ChecksumType>,
     pub delivery: Delivery,
+    /// Of a LiveImage. It is a hash of secrets, so it is shown nowhere.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub revision: String,
 }
 
 /// Leaves the URL out, since it may hold a token.

@@ -8,6 +8,7 @@ use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, Delivery};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::Image;
+use crate::resources::live_image;
 use crate::resources::machine::{BootOverride, Drive, DriveReading, FirmwareMode};
 use crate::resources::progress::{Activity, BootCommand, Command};
 use crate::resources::text::{byte_size, url_origin};
@@ -17,14 +18,29 @@ const DOWNLOAD_LIMIT: SignedDuration = SignedDuration::from_hours(4);
 const PERCENT_STEP: u64 = 5;
 const BYTES_STEP: u64 = 64 << 20;
 
+/// In steps, so that it seldom changes.
+pub fn download_amount(done: u64, total: Option<u64>) -> String {
+    match total.filter(|total| *total > 0) {
+        Some(total) => {
+            let percent = done.min(total).saturating_mul(100) / total;
+            format!("{}% of {}", percent - percent % PERCENT_STEP, byte_size(total))
+        }
+        None => format!("{} so far", byte_size(done - done % BYTES_STEP)),
+    }
+}
+
 impl<'a> Pass<'a> {
     pub(super) fn source(&self, drive: Drive, image: &Image) -> ImageSource {
+        let recipe = self.recipe(image).filter(|_| drive == Drive::Boot);
+        // No BMC can read a LiveImage's URL.
+        let is_possible = |delivery: &Delivery| !delivery.is_direct() || live_image::name_in(&image.url).is_none();
         ImageSource {
             drive,
             url: image.url.clone(),
             checksum: image.checksum.clone(),
             checksum_type: image.checksum_type,
-            delivery: annotations::delivery(&self.host.metadata).unwrap_or_default(),
+            delivery: annotations::delivery(&self.host.metadata).ok().filter(is_possible).unwrap_or_default(),
+            revision: recipe.and_then(|recipe| recipe.revision.clone().ok()).unwrap_or_default(),
         }
     }
 
@@ -59,14 +75,7 @@ impl<'a> Pass<'a> {
                 format!("the image from {origin} took over {DOWNLOAD_LIMIT:#}; serve it from somewhere nearer");
             return Err(self.fail(source.activity(), FaultKind::Refused, message));
         }
-        let amount = match total.filter(|total| *total > 0) {
-            Some(total) => {
-                let percent = done.min(total).saturating_mul(100) / total;
-                format!("{}% of {}", percent - percent % PERCENT_STEP, byte_size(total))
-            }
-            None => format!("{} so far", byte_size(done - done % BYTES_STEP)),
-        };
-        let what = format!("downloading the image from {origin}: {amount}");
+        let what = format!("downloading the image from {origin}: {}", download_amount(done, total));
         Err(Step::Wait(Wait::timed(Reason::DownloadingImage, what, deadline, "the download is given up")))
     }
 

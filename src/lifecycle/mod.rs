@@ -15,6 +15,7 @@ mod images;
 mod inspection;
 mod intake;
 mod intents;
+mod overlays;
 mod pass;
 mod power;
 mod provisioning;
@@ -27,6 +28,7 @@ mod tests;
 
 pub use self::conditions::{with_image_reads, with_rival_shards, with_wait};
 pub use self::facts::*;
+pub use self::images::download_amount;
 use self::pass::{Flow, Pass};
 pub use self::step::*;
 use crate::resources::annotations::PAUSED;

@@ -41,7 +41,7 @@ impl<'a> Pass<'a> {
             "the scheme of spec.bmc.address boots over the network, which metald does not offer; use \
              redfish-virtualmedia (detach the host to change its address)"
                 .to_owned()
-        } else if let Err(message) = annotations::delivery(metadata).and(annotations::boot_once(metadata)) {
+        } else if let Err(message) = self.check_delivery().and(annotations::boot_once(metadata)) {
             message
         } else {
             return Ok(());
@@ -127,6 +127,9 @@ impl<'a> Pass<'a> {
         if self.attachment(Drive::Boot).is_some_and(|attachment| attachment.is_lost || is_stale(attachment)) {
             self.ensure_released(Drive::Boot)?;
         }
+        if self.attachment(Drive::Boot).is_none() {
+            self.boot_new_installer_once(&deployment.image);
+        }
         Ok((deployment, self.ensure_attached(&source)?))
     }
 
@@ -172,10 +175,11 @@ impl<'a> Pass<'a> {
     /// Until the machine is touched, edits to the request simply replace it.
     fn follow_spec(&mut self) -> Deployment {
         let once = annotations::boot_once(&self.host.metadata).unwrap_or_default();
+        let once = once.unwrap_or_else(|| self.boots_once_by_default(&self.spec.image.clone().unwrap_or_default()));
         let deployment = self.progress.deployment.get_or_insert_default();
         if deployment.stage == Stage::Untouched || deployment.boots == Boots::Unexamined {
             deployment.image = self.spec.image.clone().unwrap_or_default();
-            deployment.boots = if once.unwrap_or(self.facts.policy.boot_once) { Boots::Once } else { Boots::Always };
+            deployment.boots = if once { Boots::Once } else { Boots::Always };
             self.host.status.provisioning.boot_mode = Some(self.spec.boot_mode.unwrap_or_default());
             self.host.status.last_attempted_image = self.spec.wanted_image().cloned();
         }

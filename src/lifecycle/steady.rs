@@ -178,6 +178,9 @@ impl<'a> Pass<'a> {
             return Ok(None);
         };
         let source = self.source(Drive::Boot, &deployment.image);
+        if self.attachment(Drive::Boot).is_none_or(|attachment| attachment.is_lost) {
+            self.refuse_new_installer(&deployment.image)?;
+        }
         if self.attachment(Drive::Boot).is_some_and(|attachment| attachment.is_lost) {
             self.ensure_fetched(&source)?;
             self.ensure_released(Drive::Boot)?;
@@ -197,9 +200,9 @@ impl<'a> Pass<'a> {
     /// Booting an installer a second time can wipe a machine, so an adopted one is taken to boot its ISO each time
     /// only if the BMC shows that it does.
     fn examine_adopted_drive(&mut self) -> Flow {
-        if self.live_iso_deployment().is_none_or(|deployment| deployment.boots != Boots::Unexamined) {
+        let Some(adopted) = self.live_iso_deployment().filter(|it| it.boots == Boots::Unexamined) else {
             return Ok(());
-        }
+        };
         let foreign_origin = match self.drive(Drive::Boot)? {
             DriveReading::Inserted { image: Some(url) } if url.contains("://") => Some(url_origin(url)),
             DriveReading::Inserted { .. } => Some("a source that the BMC does not name".to_owned()),
@@ -207,7 +210,7 @@ impl<'a> Pass<'a> {
         };
         let always = foreign_origin.is_some()
             && self.system()?.boot_override == BootOverride::CdAlways
-            && !self.facts.policy.boot_once;
+            && !self.boots_once_by_default(&adopted.image);
         if let Some(deployment) = &mut self.progress.deployment {
             deployment.boots = if always { Boots::Always } else { Boots::AsFound };
             deployment.foreign_origin = foreign_origin;

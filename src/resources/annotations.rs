@@ -40,6 +40,12 @@ pub enum Delivery {
     DirectUnchecked,
 }
 
+impl Delivery {
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::Direct | Self::DirectUnchecked)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reboot {
     pub hard: bool,

@@ -72,10 +72,18 @@ pub struct Secret {
 impl Secret {
     /// The value under `key`, if it is there and is text.
     pub fn text(&self, key: &str) -> Option<String> {
-        String::from_utf8(BASE64_STANDARD.decode(&self.data.get(key)?.0).ok()?).ok()
+        String::from_utf8(self.bytes(key)?).ok()
+    }
+
+    pub fn bytes(&self, key: &str) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(&self.data.get(key)?.0).ok()
     }
 
     pub fn set_text(&mut self, key: &str, value: &str) {
+        self.set_bytes(key, value.as_bytes());
+    }
+
+    pub fn set_bytes(&mut self, key: &str, value: &[u8]) {
         self.data.insert(key.to_owned(), SecretValue(BASE64_STANDARD.encode(value)));
     }
 }

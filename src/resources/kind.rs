@@ -15,6 +15,7 @@ use super::inert::{
     BareMetalSwitch, FirmwareSchema, HostClaim, HostDeployPolicy, HostFirmwareComponents, HostFirmwareSettings,
     HostNetworkAttachment, HostUpdatePolicy, PreprovisioningImage,
 };
+use super::live_image::LiveImage;
 use super::progress::HostProgress;
 use super::schema::structural_schema;
 
@@ -67,6 +68,7 @@ kinds!(
     DataImage,
     BmcEventSubscription,
     HostProgress,
+    LiveImage,
     BareMetalSwitch,
     FirmwareSchema,
     HostClaim,
@@ -151,6 +153,13 @@ const RAMDISK_COLUMNS: &[Column] = &[
     column("Reason", ".status.conditions[?(@.type=='Ready')].reason", "Why, in a word"),
 ];
 
+const LIVE_IMAGE_COLUMNS: &[Column] = &[
+    column("Ready", ".status.conditions[?(@.type=='Ready')].status", "Whether ISOs can be built from it"),
+    column("Reason", ".status.conditions[?(@.type=='Ready')].reason", "Why, in a word"),
+    column("Message", ".status.conditions[?(@.type=='Ready')].message", "The download's progress, or what is wrong"),
+    AGE,
+];
+
 const CORE: KindInfo = KindInfo {
     name: "",
     group: "",
@@ -205,6 +214,13 @@ impl Kind {
                 group: "metald.io",
                 plural: "hostprogresses",
                 has_status: false,
+                ..METAL3
+            },
+            Self::LiveImage => &KindInfo {
+                name: "LiveImage",
+                group: "metald.io",
+                plural: "liveimages",
+                columns: LIVE_IMAGE_COLUMNS,
                 ..METAL3
             },
             Self::BareMetalSwitch => &KindInfo {

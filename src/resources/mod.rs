@@ -11,6 +11,7 @@ pub mod host;
 pub mod inert;
 pub mod kind;
 pub mod labels;
+pub mod live_image;
 pub mod mac;
 pub mod machine;
 pub mod meta;

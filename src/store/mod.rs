@@ -61,6 +61,13 @@ pub enum Notice {
     Synced,
 }
 
+/// What a cluster has not been given yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    Definition,
+    Permission,
+}
+
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Reflects every write that this process has had acknowledged.
@@ -69,6 +76,11 @@ pub trait Store: Send + Sync {
     /// Reflects every write that anyone has had acknowledged, and so do later reads of this key.
     async fn get_latest(&self, key: &Key) -> Result<Option<Arc<Object>>, StoreError> {
         self.get(key).await
+    }
+
+    /// Why no object of this kind can be read in the namespace, whether or not there are any.
+    fn lack(&self, _kind: Kind, _namespace: &str) -> Option<Lack> {
+        None
     }
 
     async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Arc<Object>>, StoreError>;

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::HostTask;
 use super::inputs::Inputs;
 use crate::bmc::Bmc;
-use crate::controller::attachments::{Served, media_source};
+use crate::controller::attachments::Served;
+use crate::controller::overlays::Overlay;
 use crate::controller::{Shared, host};
 use crate::lifecycle::{self, Action, Attachment, Fetch, FetchProgress, ImageSource, Outcome, Seen, Wait};
 use crate::media::{FetchState, Media};
@@ -28,10 +29,11 @@ impl HostTask {
             Action::Release(drive) => return self.shared.attachments.release(&inputs.host.metadata, *drive).await,
             Action::Attach(source) => self.attach(source, inputs).await?,
             Action::Fetch(source) => {
-                let mut download = self.shared.media.fetch(media_source(source));
+                let mut download = self.start_fetch(source, inputs);
                 // A cached image is confirmed in a moment, which is not worth showing as a wait.
                 let ended = download.wait_for(|state| !matches!(state, FetchState::Running { .. }));
                 drop(tokio::time::timeout(BRIEF_FETCH, ended).await);
+                self.note_fetch(source, inputs, &download.borrow());
                 self.download = Some(download);
                 let state = FetchProgress::Running { done: 0, total: None };
                 self.seen.fetch = Some(Fetch { source: source.clone(), started: Timestamp::now(), state });
@@ -83,23 +85,28 @@ impl HostTask {
     }
 
     async fn attach(&mut self, source: &ImageSource, inputs: &Inputs) -> Result<Outcome, StoreError> {
-        let image = self.download.as_ref().and_then(|download| match &*download.borrow() {
-            FetchState::Ready(image) => Some(image.clone()),
-            _ => None,
-        });
+        let (image, overlay) = match self.download.as_ref().map(|download| download.borrow().clone()) {
+            Some(FetchState::Ready(image)) => (Some(image), None),
+            Some(FetchState::Assembled(snapshot)) if !source.delivery.is_direct() => match Overlay::of(&snapshot).await {
+                Ok(overlay) => (Some(snapshot.image), Some(overlay)),
+                Err(fault) => return Ok(Outcome::Failed(fault)),
+            },
+            _ => (None, None),
+        };
         let (url, served) = match (source.delivery, &image, inputs.access()) {
             (Delivery::Direct | Delivery::DirectUnchecked, ..) => (source.url.clone(), None),
             (delivery, Some(image), Some(access)) => {
-                let token = Media::new_token();
+                let token = self.reserved_token.clone().unwrap_or_else(Media::new_token);
+                let base_url = overlay.as_ref().map(|overlay| overlay.base_url.clone());
                 match self.shared.media.url(&token, &access.address, delivery == Delivery::Https).await {
-                    Ok(url) => (url, Some(Served { token, digest: image.digest().to_owned() })),
+                    Ok(url) => (url, Some(Served { token, digest: image.digest().to_owned(), base_url })),
                     Err(fault) => return Ok(Outcome::Failed(fault)),
                 }
             }
             _ => return Ok(Outcome::Failed(Fault::new(FaultKind::Transient, "the image has not been fetched"))),
         };
         let attachment = Attachment { source: source.clone(), url, bytes_read: 0, last_read: None, is_lost: false };
-        self.shared.attachments.create(&inputs.host.metadata, attachment, served).await?;
+        self.shared.attachments.create(&inputs.host.metadata, attachment, served, overlay).await?;
         (self.seen.fetch, self.download) = (None, None);
         Ok(Outcome::Done)
     }

@@ -88,6 +88,7 @@ impl HostTask {
             None => self.shared.claims.release(&self.key),
         }
         self.shared.metrics.forget(&self.key);
+        self.shared.live_images.index.forget(&self.key);
         self.disconnect();
         (self.known, self.download, self.seen) = (None, None, Seen::default());
         if self.bell.retire() { Next::End } else { Next::Continue }

@@ -1,9 +1,10 @@
 //! The stored objects that a host's plan is made from.
 
+use super::building::BuiltImages;
 use crate::bmc::Access;
 use crate::controller::shard::Standing;
 use crate::controller::{Shared, credentials};
-use crate::lifecycle::{Attachment, Credentials, PerDrive};
+use crate::lifecycle::{Attachment, Credentials, PerDrive, Recipe};
 use crate::resources::annotations::PAUSED;
 use crate::resources::companions::DataImage;
 use crate::resources::core::Secret;
@@ -22,6 +23,7 @@ pub(super) struct Inputs {
     pub data_image: Option<Stored<DataImage>>,
     pub attachments: PerDrive<Option<Attachment>>,
     pub standing: Standing,
+    pub built: BuiltImages,
 }
 
 /// Enough of the inputs to tell whether someone has changed them.
@@ -30,6 +32,7 @@ pub(super) struct Edition {
     pub request: Request,
     secret: Option<[u8; 32]>,
     data_image: Option<(String, Option<i64>)>,
+    pub recipes: Vec<Recipe>,
     /// The rest starts a pass, but is no reason to cut a back-off short.
     finalizers: Vec<String>,
     hardware_data: Option<(String, Option<i64>)>,
@@ -47,6 +50,7 @@ pub(super) struct Request {
 impl Edition {
     pub fn was_edited_since(&self, earlier: &Self) -> bool {
         (&self.request, self.secret, &self.data_image) != (&earlier.request, earlier.secret, &earlier.data_image)
+            || self.recipes != earlier.recipes
     }
 }
 
@@ -55,7 +59,7 @@ pub(in crate::controller) fn same_request(a: &ObjectMeta, b: &ObjectMeta) -> boo
 }
 
 impl Inputs {
-    pub async fn load(shared: &Shared, Key { namespace, name, .. }: &Key) -> Result<Option<Self>, StoreError> {
+    pub async fn load(shared: &Shared, key @ Key { namespace, name, .. }: &Key) -> Result<Option<Self>, StoreError> {
         let Some(host) = shared.store.read::<BareMetalHost>(namespace, name).await? else { return Ok(None) };
         let record = shared.store.read::<HostProgress>(namespace, name).await?;
         let standing = shared.shard.as_ref().map(|shard| shard.standing(&host, record.as_deref()));
@@ -66,8 +70,10 @@ impl Inputs {
             hardware_data: shared.store.read(namespace, name).await?,
             data_image: shared.store.read(namespace, name).await?,
             attachments: shared.attachments.of(&host.metadata).await?,
+            built: BuiltImages::default(),
             host,
         };
+        inputs.built = BuiltImages::load(shared, key, &inputs.host, inputs.progress()).await?;
         inputs.load_secret(shared).await?;
         Ok(Some(inputs))
     }
@@ -87,6 +93,7 @@ impl Inputs {
             request: Request { uid: uid.clone(), generation: *generation, annotations: annotations.clone() },
             secret: self.secret.as_deref().map(credentials::content_hash),
             data_image: self.data_image.as_ref().map(|image| version(&image.metadata)),
+            recipes: self.built.recipes.clone(),
             finalizers: finalizers.clone(),
             standing: self.standing.clone(),
             hardware_data: self.hardware_data.as_ref().map(|data| version(&data.metadata)),

@@ -27,6 +27,7 @@ impl HostTask {
     pub(super) async fn clean_up_after_host(&mut self) -> Result<(), StoreError> {
         self.shared.claims.release(&self.key);
         self.shared.metrics.forget(&self.key);
+        self.shared.live_images.index.forget(&self.key);
         self.disconnect();
         (self.known, self.download) = (None, None);
 

@@ -2,6 +2,7 @@
 
 mod actions;
 mod belonging;
+mod building;
 mod inputs;
 mod leaving;
 mod saving;
@@ -38,6 +39,8 @@ struct HostTask {
     bmc: Option<(Access, Bmc)>,
     /// Holding it keeps the download going, and then keeps the image in the cache.
     download: Option<watch::Receiver<FetchState>>,
+    /// The token that a LiveImage's ISO is being built for.
+    reserved_token: Option<String>,
     /// The host was settled and has not been edited, so a slow answer is not worth a write.
     is_routine: bool,
 }
@@ -58,6 +61,7 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
         seen: Seen::default(),
         bmc: None,
         download: None,
+        reserved_token: None,
         is_routine: false,
     };
     task.shared.metrics.count_pass(&task.key);
@@ -108,6 +112,7 @@ impl HostTask {
             self.mark_secret(&inputs.host).await?;
             inputs.load_secret(&self.shared).await?;
         }
+        self.label_ingredients(&inputs).await?;
         self.notice_edits(&inputs);
         self.follow_download();
         // Without a reading no command can be planned, so a stop only stores the last answer.
@@ -127,6 +132,7 @@ impl HostTask {
             hardware_data: inputs.usable_hardware_data(),
             data_image: inputs.data_image.as_deref(),
             attachments: &inputs.attachments,
+            recipes: &inputs.built.recipes,
             seen: &self.seen,
         });
         self.note_rival_shards(&inputs, &mut plan);
@@ -150,8 +156,9 @@ impl HostTask {
                 }
                 self.is_routine = matches!(wait.reason, Reason::Settled | Reason::KeptOff | Reason::Retrying);
                 let host = inputs.host.object.clone();
+                let awaits_secret = inputs.built.lacks_a_secret() && wait.reason == Reason::BackingOff;
                 drop(inputs);
-                self.sleep(&wait, &host.metadata).await?;
+                self.sleep(&wait, &host.metadata, awaits_secret).await?;
                 if self.shared.stop.is_cancelled() {
                     return Ok(Next::End);
                 }

@@ -18,9 +18,11 @@ use crate::store::{Part, StoreError};
 
 /// Each report of a download's progress is a pass, for every host that waits for it.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
+/// In a cluster, no watch tells of a new Secret.
+const SECRET_LOOK_PAUSE: Duration = Duration::from_secs(5);
 
 impl HostTask {
-    pub(super) async fn sleep(&mut self, wait: &Wait, host: &ObjectMeta) -> Result<(), StoreError> {
+    pub(super) async fn sleep(&mut self, wait: &Wait, host: &ObjectMeta, awaits_secret: bool) -> Result<(), StoreError> {
         let shared = self.shared.clone();
         let timer = async {
             match wait.recheck {
@@ -50,11 +52,22 @@ impl HostTask {
             };
             tokio::select! { () = advanced => {}, () = ended => {} }
         };
+        let (key, recipes) = (self.key.clone(), self.known.as_ref().map(|it| it.recipes.clone()).unwrap_or_default());
+        let secret_came = async {
+            loop {
+                sleep(SECRET_LOOK_PAUSE).await;
+                let latest = Box::pin(Inputs::load(&shared, &key)).await.ok().flatten();
+                if latest.is_some_and(|inputs| inputs.built.recipes != recipes) {
+                    return;
+                }
+            }
+        };
         let reports_reads = wait.reason != Reason::Paused;
         tokio::select! {
             () = timer => {}
             () = downloaded => {}
             () = self.changed() => {}
+            () = secret_came, if awaits_secret && shared.shard.is_some() => {}
             () = shared.stop.cancelled() => {}
             error = report_reads(&shared, host), if reports_reads => return Err(error),
         }

@@ -2,6 +2,7 @@
 
 mod failures;
 mod machine;
+mod overlays;
 mod random;
 mod states;
 mod world;

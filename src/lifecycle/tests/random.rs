@@ -6,14 +6,14 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::machine::Mishap;
-use super::world::{Crash, FIRST, MISTYPED, SECOND, World, live_iso};
+use super::world::{Crash, FIRST, LIVE, LIVE_AGAIN, Live, MISTYPED, OWN_ROUTE, SECOND, World, live_iso};
 use crate::lifecycle::{Credentials, Reason, Until};
 use crate::resources::annotations::{BOOT_ONCE, DETACHED, HOLD, INSPECT, PAUSED, REBOOT, STATUS, is_reboot_key};
 use crate::resources::companions::{DataImage, DataImageSpec};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::{BootMode, State};
-use crate::resources::machine::{Drive, Reset};
-use crate::resources::progress::Command;
+use crate::resources::machine::{BootOverride, Drive, Reset};
+use crate::resources::progress::{BootCommand, Command};
 
 const FENCE: &str = "reboot.metal3.io/fence";
 
@@ -26,6 +26,10 @@ enum Happening {
     External(bool),
     DataImage(Option<&'static str>),
     SecretExists(bool),
+    /// The LiveImage, or a Secret that goes into it, is edited or deleted.
+    LiveImage(Live),
+    /// The base goes from the cache and from its source.
+    LoseImage,
     Delete,
     Mishap(Mishap),
     Outage(Option<FaultKind>),
@@ -59,6 +63,9 @@ fn happenings() -> impl Strategy<Value = Happening> {
     };
     prop_oneof![
         10 => select(vec![Some(FIRST), Some(FIRST), Some(SECOND), Some(MISTYPED), None]).prop_map(Image),
+        6 => select(vec![Some(LIVE), Some(LIVE), Some(LIVE), Some(LIVE_AGAIN), Some(OWN_ROUTE)]).prop_map(Image),
+        8 => select(vec![Live::First, Live::Second, Live::Installer, Live::Broken, Live::Missing]).prop_map(LiveImage),
+        1 => Just(LoseImage),
         5 => select(vec![true, true, false]).prop_map(Online),
         7 => select(annotations).prop_map(|(key, value)| Annotate(key, value)),
         14 => select(vec![FENCE, PAUSED, DETACHED, HOLD]).prop_map(RemoveAnnotation),
@@ -127,6 +134,8 @@ impl Judge {
                     if exists { Credentials::Present { version: "2".into() } } else { Credentials::Missing };
                 world.edit(|_| {});
             }
+            Happening::LiveImage(live_image) => world.edit_live_image(live_image),
+            Happening::LoseImage => world.attachments.boot.iter_mut().for_each(|attached| attached.is_lost = true),
             Happening::Delete => world.delete(),
             Happening::Mishap(mishap) => world.machine.mishaps.push_back(mishap),
             Happening::Outage(outage) => world.machine.outage = outage,
@@ -173,13 +182,22 @@ impl Judge {
         self.note_boots();
         let before = self.world.host.clone();
         let was_on = !self.world.was_read_off;
+        let attached = self.world.attachments.boot.clone();
         self.world.turn(crash);
         let (spec, is_deleting) = (&before.spec, before.metadata.is_deleting());
         let state = before.status.provisioning.state;
         let mut reboots = before.metadata.annotations.iter().filter(|(key, _)| is_reboot_key(key));
         let reboot_is_asked = reboots.any(|(_, value)| state.is_provisioned() || value.contains("force"));
 
+        if state == State::Provisioned && self.world.attachments.boot != attached {
+            assert!(attached.is_none_or(|attached| attached.is_lost), "a running host's ISO was changed");
+            let revision = self.world.attachments.boot.as_ref().map(|attached| attached.source.revision.as_str());
+            assert_ne!(revision, Some("Installer"), "a running host was given an installer");
+        }
         if state == State::Provisioned && self.world.state() == State::Deprovisioning && !is_deleting {
+            let wants_live_image = [LIVE, LIVE_AGAIN].map(live_iso).contains(&spec.image);
+            let is_unusable = matches!(self.world.live_image, Live::Missing | Live::Broken);
+            assert!(!(wants_live_image && is_unusable), "a running host was stopped for an ISO that cannot be built");
             assert!(self.change_is_owed, "a running host was deprovisioned unasked");
             assert!(
                 spec.image.is_none() || spec.image != before.status.provisioning.image,
@@ -210,6 +228,9 @@ impl Judge {
                     let is_outdated = state == State::Provisioned && spec.image != before.status.provisioning.image;
                     assert!(!is_outdated || self.has_had_reboot, "an image that is no longer wanted was started");
                 }
+                Command::Boot(BootCommand { source: BootOverride::CdAlways, .. }) if self.has_installer() => {
+                    panic!("an installer was set to boot each time in {state}");
+                }
                 // A running system may be reading its ISO.
                 Command::Eject(Drive::Boot) | Command::Boot(_) if was_on => {
                     assert!(is_replacing || reboot_is_asked, "{:?} on a running machine in {state}", sent.command);
@@ -219,6 +240,11 @@ impl Judge {
         }
         self.judged_commands = self.world.sent.len();
         self.note_boots();
+    }
+
+    fn has_installer(&self) -> bool {
+        let source = self.world.attachments.boot.as_ref().map(|attached| &attached.source);
+        source.is_some_and(|source| source.revision == "Installer" || source.url == OWN_ROUTE)
     }
 
     fn note_boots(&mut self) {
@@ -265,7 +291,7 @@ proptest! {
         let world = &judge.world;
         prop_assert_eq!(world.is_gone, world.host.metadata.is_deleting());
         if let Some(wait) = world.wait.as_ref().filter(|_| !world.is_gone) {
-            let lacks_an_image = wait.what.contains("404") || wait.reason == Reason::DownloadingImage;
+            let lacks_an_image = wait.what.contains("404") || wait.what.contains("coreos.inst") || wait.reason == Reason::DownloadingImage;
             prop_assert!(wait.reason == Reason::Settled || matches!(wait.until, Until::Edit(_)) || lacks_an_image, "{wait}");
             if wait.reason == Reason::Settled {
                 prop_assert_eq!(world.machine.is_on, world.host.spec.online);

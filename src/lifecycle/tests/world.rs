@@ -16,6 +16,9 @@ use crate::resources::progress::{Command, Progress};
 pub const FIRST: &str = "http://images.example/first.iso";
 pub const SECOND: &str = "http://images.example/second.iso";
 pub const MISTYPED: &str = "http://images.example/mistyped.iso";
+pub const LIVE: &str = "liveimage://rescue";
+pub const LIVE_AGAIN: &str = "liveimage://rescue#2";
+pub const OWN_ROUTE: &str = "https://metald.example/byid/0/4.18/x86_64/full.iso";
 pub const MAC: &str = "02:00:00:00:00:01";
 const DOWNLOAD_TIME: SignedDuration = SignedDuration::from_secs(1);
 const MOST_TURNS_WITHOUT_A_WAIT: usize = 100;
@@ -27,6 +30,16 @@ pub enum Crash {
     AfterStatus,
     BeforeTheStep,
     BeforeTheAnswer,
+}
+
+/// The LiveImage, with all that goes into it. Its revision is the name of the variant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Live {
+    Missing,
+    Broken,
+    First,
+    Second,
+    Installer,
 }
 
 pub struct Sent {
@@ -45,6 +58,7 @@ pub struct World {
     pub hardware_data: Option<HardwareData>,
     pub data_image: Option<DataImage>,
     pub attachments: PerDrive<Option<Attachment>>,
+    pub live_image: Live,
     pub machine: Machine,
     pub sent: Vec<Sent>,
     pub events: Vec<&'static str>,
@@ -85,6 +99,7 @@ impl World {
             hardware_data: None,
             data_image: None,
             attachments: PerDrive::default(),
+            live_image: Live::First,
             machine: Machine::default(),
             sent: Vec::new(),
             events: Vec::new(),
@@ -126,6 +141,20 @@ impl World {
 
     pub fn ask_for(&mut self, url: &str) {
         self.edit(|host| (host.spec.image, host.spec.online) = (live_iso(url), true));
+    }
+
+    pub fn edit_live_image(&mut self, live_image: Live) {
+        self.live_image = live_image;
+        self.edit(|_| {});
+    }
+
+    fn recipes(&self) -> [Recipe; 3] {
+        let live = |url: &str| Recipe {
+            url: url.to_owned(),
+            revision: if self.live_image == Live::Missing { Err("404".into()) } else { Ok(format!("{:?}", self.live_image)) },
+            is_installer: self.live_image == Live::Installer,
+        };
+        [live(LIVE), live(LIVE_AGAIN), Recipe { url: OWN_ROUTE.to_owned(), revision: Ok(String::new()), is_installer: true }]
     }
 
     pub fn annotate(&mut self, key: &str, value: &str) {
@@ -193,8 +222,8 @@ impl World {
         self.busy_turns += 1;
         assert!(self.busy_turns < MOST_TURNS_WITHOUT_A_WAIT, "the planner spins in {}", self.state());
         if let Some(fetch) = self.seen.fetch.as_mut().filter(|fetch| fetch.started + DOWNLOAD_TIME <= self.now) {
-            fetch.state = match fetch.source.url.as_str() {
-                MISTYPED => FetchProgress::Failed(Fault::new(FaultKind::Refused, "404")),
+            fetch.state = match (fetch.source.url.as_str(), fetch.source.revision.as_str()) {
+                (MISTYPED, _) | (LIVE | LIVE_AGAIN, "" | "Broken") => FetchProgress::Failed(Fault::new(FaultKind::Refused, "404")),
                 _ => FetchProgress::Ready,
             };
         }
@@ -208,6 +237,7 @@ impl World {
             hardware_data: self.hardware_data.as_ref(),
             data_image: self.data_image.as_ref(),
             attachments: &self.attachments,
+            recipes: &self.recipes(),
             seen: &self.seen,
         });
         self.check(&plan);
@@ -313,7 +343,7 @@ impl World {
                 let fetched = self.seen.fetch.take().filter(|fetch| matches!(fetch.state, FetchProgress::Ready));
                 assert!(fetched.is_some_and(|fetch| fetch.source == *source), "an unchecked image was attached");
                 self.tokens += 1;
-                let url = format!("http://192.0.2.9:7180/{}?{}", self.tokens, source.url);
+                let url = format!("http://192.0.2.9:7180/{}/{}?{}", self.tokens, source.revision, source.url);
                 self.attachments[source.drive] =
                     Some(Attachment { source: source.clone(), url, bytes_read: 0, last_read: None, is_lost: false });
                 Ok(())
@@ -344,6 +374,11 @@ impl World {
         let (took_effect, answer) = self.machine.receive(command, url, self.now);
         self.sent.push(Sent { command, at: self.now, took_effect });
         answer
+    }
+
+    /// The LiveImage's revision at each boot, and `None` for a boot from disk.
+    pub fn booted_revisions(&self) -> Vec<Option<&str>> {
+        self.machine.boots.iter().map(|url| url.as_deref()?.split('?').next()?.rsplit('/').next()).collect()
     }
 
     /// The image of each boot, by its source, and `None` for a boot from disk.

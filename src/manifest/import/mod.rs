@@ -20,6 +20,7 @@ use super::{Document, Manifests, Problems, take};
 use crate::resources::annotations::{self, DETACHED, HOLD, PAUSED, STATUS};
 use crate::resources::host::{BareMetalHost, HostStatus, OperationalStatus};
 use crate::resources::kind::Kind;
+use crate::resources::live_image::{self, LiveImageSpec};
 use crate::resources::meta::OwnerReference;
 use crate::resources::validation::{FieldPath, Reason, conform};
 use crate::store::Key;
@@ -29,7 +30,7 @@ const DETACHED_BY_ASSISTED_SERVICE: &str = "assisted-service-controller";
 
 pub struct Plan {
     pub hosts: Vec<Host>,
-    /// Secrets, HardwareData and DataImages, which are created before the hosts.
+    /// Secrets, HardwareData, DataImages and LiveImages, which are created before the hosts.
     pub companions: Vec<Companion>,
     /// How many objects were left out, by kind.
     pub skipped: BTreeMap<String, usize>,
@@ -45,6 +46,8 @@ pub struct Host {
     /// If there are any, the host is held.
     pub hazards: Vec<Hazard>,
     pub notes: Vec<String>,
+    /// Those that its LiveImage names.
+    image_secrets: Vec<Key>,
 }
 
 pub struct Companion {
@@ -72,7 +75,15 @@ impl Host {
 
     /// What comes along with the host, if it is in the export.
     pub fn needs(&self) -> impl Iterator<Item = Key> {
-        self.secrets().chain([Kind::HardwareData, Kind::DataImage].map(|kind| self.document.key.sibling(kind)))
+        self.secrets()
+            .chain([Kind::HardwareData, Kind::DataImage].map(|kind| self.document.key.sibling(kind)))
+            .chain(self.live_image())
+            .chain(self.image_secrets.iter().cloned())
+    }
+
+    fn live_image(&self) -> Option<Key> {
+        let name = live_image::name_in(&self.exported.spec.wanted_image()?.url)?;
+        Some(Key::new(Kind::LiveImage, &self.document.key.namespace, name))
     }
 }
 
@@ -91,7 +102,12 @@ impl Plan {
             let has_inventory = inventories.contains(&document.key.sibling(Kind::HardwareData));
             plan_host(document, has_inventory, &mut problems)
         });
-        let hosts: Vec<Host> = hosts.collect();
+        let mut hosts: Vec<Host> = hosts.collect();
+        let live_images = others.iter().filter(|it| it.key.kind == Kind::LiveImage);
+        let live_images: BTreeMap<_, _> = live_images.map(|it| (&it.key, secrets_of_live_image(it))).collect();
+        for host in &mut hosts {
+            host.image_secrets = host.live_image().and_then(|key| live_images.get(&key).cloned()).unwrap_or_default();
+        }
 
         let needed: HashSet<Key> = hosts.iter().flat_map(Host::needs).collect();
         let imported: HashSet<&Key> = hosts.iter().map(|host| &host.document.key).collect();
@@ -104,6 +120,12 @@ impl Plan {
         problems.into_result()?;
         Ok(Self { hosts, companions, skipped })
     }
+}
+
+fn secrets_of_live_image(Document { key, object, .. }: &Document) -> Vec<Key> {
+    // One that is malformed is reported as it is checked.
+    let spec: LiveImageSpec = serde_json::from_value(object["spec"].clone()).unwrap_or_default();
+    spec.secrets().map(|secret| Key::new(Kind::Secret, &key.namespace, &secret.name)).collect()
 }
 
 /// Takes out what ties an object to its source, and returns its owners.
@@ -161,7 +183,7 @@ fn plan_host(mut document: Document, has_inventory: bool, problems: &mut Problem
         annotate(HOLD, hazards.iter().map(Hazard::to_string).collect::<Vec<_>>().join("; "));
     }
     notes.extend(remarks(&exported, stays_detached));
-    Some(Host { document, exported, source_uid, hazards, notes })
+    Some(Host { document, exported, source_uid, hazards, notes, image_secrets: Vec::new() })
 }
 
 fn remove_annotation(document: &mut Document, key: &str) {

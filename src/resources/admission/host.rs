@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::host_annotations::{self, is_inspection_disabled};
-use super::{forbidden, foreign_secret, invalid, required, url_fault};
+use super::{forbidden, foreign_secret, invalid, live_image, required, url_fault};
 use crate::resources::bmc_address::{BmcAddress, Driver};
 use crate::resources::host::{BareMetalHost, BootMode, HostSpec, Image, InspectionMode};
+use crate::resources::live_image::name_in;
 use crate::resources::mac::Mac;
 use crate::resources::validation::{FieldFault, FieldPath, Reason};
 
@@ -21,7 +22,10 @@ pub(super) fn faults(host: &BareMetalHost) -> Vec<FieldFault> {
         faults.push(invalid("metadata.name", "a host's name may hold only letters, digits, '.', '-' and '_'"));
     }
     faults.extend(bmc_faults(host));
-    faults.extend(spec.image.iter().flat_map(image_faults));
+    faults.extend(spec.image.iter().flat_map(|image| match name_in(&image.url) {
+        Some(name) => live_image::host_faults(host, image, name),
+        None => image_faults(image),
+    }));
     for (path, reference) in [
         ("spec.userData", &spec.user_data),
         ("spec.networkData", &spec.network_data),

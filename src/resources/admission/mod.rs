@@ -2,6 +2,7 @@
 
 mod host;
 mod host_annotations;
+mod live_image;
 #[cfg(test)]
 mod tests;
 
@@ -9,14 +10,16 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
+pub use self::live_image::faults as live_image_faults;
 use super::companions::{BmcEventSubscription, DataImage};
 use super::host::BareMetalHost;
 use super::kind::Kind;
+use super::live_image::LiveImage;
 use super::meta::SecretReference;
 use super::validation::{FieldFault, FieldPath, Reason};
 
 /// The kinds that have such rules.
-pub const KINDS: [Kind; 3] = [Kind::BareMetalHost, Kind::DataImage, Kind::BmcEventSubscription];
+pub const KINDS: [Kind; 4] = [Kind::BareMetalHost, Kind::DataImage, Kind::BmcEventSubscription, Kind::LiveImage];
 
 /// Every rule that `object` breaks, as a new object or in place of `stored`. It should have passed validation.
 ///
@@ -45,6 +48,7 @@ fn own_faults(kind: Kind, object: &Value) -> Vec<FieldFault> {
         Kind::BareMetalHost => BareMetalHost::deserialize(object).map(|host| host::faults(&host)),
         Kind::BmcEventSubscription => BmcEventSubscription::deserialize(object).map(|it| subscription_faults(&it)),
         Kind::DataImage => DataImage::deserialize(object).map(|image| data_image_faults(&image)),
+        Kind::LiveImage => LiveImage::deserialize(object).map(|image| live_image::faults(&image.spec)),
         _ => Ok(Vec::new()),
     };
     faults.unwrap_or_else(|error| vec![FieldFault::new(FieldPath::default(), Reason::WrongType, error.to_string())])

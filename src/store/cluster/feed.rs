@@ -17,7 +17,7 @@ use super::server::{Call, Failure, Server, Verb};
 use super::shelf::{Shelf, Version, version_number};
 use crate::resources::kind::Kind;
 use crate::resources::text::quoted;
-use crate::store::{Key, StoreError};
+use crate::store::{Key, Lack, StoreError};
 
 const PAGE_SIZE: usize = 250;
 /// etcd takes 1.5 MiB by default.
@@ -81,9 +81,12 @@ impl Feed {
         loop {
             let call = self.call(Verb::List, [("limit", PAGE_SIZE.to_string()), ("continue", next_page)]);
             let mut page = match self.server.ask(&call).await {
-                // Once a kind was there, a 404 is no proof that its objects are gone.
-                Err(failure) if failure.code == 404 && !self.is_served && !Scope::needs(call.key.kind) => return Ok(()),
-                page => page?,
+                Ok(page) => page,
+                Err(failure) => {
+                    let lack = self.bearable_lack(&failure).ok_or(failure)?;
+                    self.change(|shelf| shelf.lack = Some(lack));
+                    return Ok(());
+                }
             };
             let items = page.get_mut("items").and_then(Value::as_array_mut);
             for item in items.ok_or_else(|| call.unanswered("the answer is not a list"))? {
@@ -96,6 +99,16 @@ impl Feed {
                 self.is_served = true;
                 return Ok(());
             }
+        }
+    }
+
+    fn bearable_lack(&self, failure: &Failure) -> Option<Lack> {
+        match (failure.code, self.share().kind) {
+            // Once a kind was there, a refusal is no proof that its objects are gone.
+            _ if self.is_served => None,
+            (404, kind) if !Scope::needs(kind) => Some(Lack::Definition),
+            (403, Kind::LiveImage) => Some(Lack::Permission),
+            _ => None,
         }
     }
 

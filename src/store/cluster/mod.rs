@@ -29,7 +29,7 @@ use self::pruned::Pruned;
 pub use self::scope::Scope;
 use self::server::{Call, Failure, Server, Verb};
 use self::shelf::{Shelf, Version};
-use super::{Key, Notice, Object, Part, Store, StoreError};
+use super::{Key, Lack, Notice, Object, Part, Store, StoreError};
 use crate::resources::kind::Kind;
 use crate::resources::meta::ObjectMeta;
 
@@ -157,6 +157,11 @@ impl Store for ClusterStore {
             Err(failure) if failure.code == 404 && earlier.is_none() && !Scope::needs(key.kind) => Ok(None),
             Err(failure) => Err(failure.into()),
         }
+    }
+
+    fn lack(&self, kind: Kind, namespace: &str) -> Option<Lack> {
+        let cache = self.cache(kind);
+        cache.change(cache.shares.iter().position(|share| share.reaches(namespace))?, |shelf| shelf.lack)
     }
 
     /// Of Secrets, only those that are cached.

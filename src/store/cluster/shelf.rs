@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::pruned::Pruned;
 use crate::resources::kind::Kind;
-use crate::store::{Key, Notice, Object, StoreError};
+use crate::store::{Key, Lack, Notice, Object, StoreError};
 
 /// One version of an object.
 #[derive(Clone)]
@@ -69,6 +69,8 @@ pub(super) struct Shelf {
     round: u64,
     /// What readers have yet to be told.
     pub news: Vec<Notice>,
+    /// Why it has never been filled.
+    pub lack: Option<Lack>,
 }
 
 struct Entry {
@@ -181,6 +183,7 @@ impl Shelf {
     }
 
     pub fn list_was(&mut self, versions: Vec<Version>, position: u64) {
+        self.lack = None;
         let round = self.round;
         let listed: HashSet<_> = versions.iter().map(|version| version.stored.key()).collect();
         let is_later = |entry: &Entry| entry.round == round && entry.number() > position;
