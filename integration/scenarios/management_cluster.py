@@ -13,6 +13,7 @@ from cluster import (
     failover,
     fencing,
     idle,
+    live_images,
     moves,
     shards,
     skew,
@@ -30,6 +31,7 @@ _HEAVY = {
 _LIGHT = {
     "moves": moves.run,
     "shards": shards.run,
+    "live-images": live_images.run,
     "takeover": takeover.run,
     "fencing": fencing.run,
     "skew": skew.run,

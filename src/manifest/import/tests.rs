@@ -176,3 +176,18 @@ fn what_metald_could_not_provision_again_is_noted() {
         assert!(notes.iter().zip(cause).all(|(note, cause)| note.contains(cause)), "{notes:?}");
     }
 }
+
+#[test]
+fn a_live_image_comes_along_with_its_secrets() {
+    let image = json!({"url": "liveimage://rescue#2"});
+    let host = host(json!({"spec": {"image": image}, "status": {"provisioning": {"image": image}}}));
+    let metadata = |name: &str| json!({"name": name, "namespace": "rack"});
+    let live_image = |name: &str| {
+        let spec = json!({"url": "http://192.0.2.9/a.iso", "ignition": {"secretRef": {"name": name}}});
+        json!({"apiVersion": "metald.io/v1alpha1", "kind": "LiveImage", "metadata": metadata(name), "spec": spec})
+    };
+    let secret = |name: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(name)});
+    let plan = plan(&[host, live_image("rescue"), secret("rescue"), live_image("other"), secret("other")]);
+    let keys: Vec<_> = plan.companions.iter().map(|it| it.document.key.to_string()).collect();
+    assert_eq!(keys, ["LiveImage rack/rescue", "Secret rack/rescue"]);
+}

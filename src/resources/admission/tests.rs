@@ -154,3 +154,53 @@ fn a_host_with_a_value_from_a_newer_crd_still_cannot_change_its_bmc() {
     assert_eq!(paths(Kind::BareMetalHost, &stored, Some(&stored)), "");
     assert_eq!(paths(Kind::BareMetalHost, &at("redfish://192.0.2.2"), Some(&stored)), "spec.bmc.address");
 }
+
+#[test]
+fn a_host_may_name_a_live_image_as_a_live_iso_that_metald_serves() {
+    let image = |url: &str| spec(json!({"image": {"url": url, "format": "live-iso"}}));
+    let mut direct = image("liveimage://a");
+    direct["metadata"] = json!({"annotations": {"metald.io/image-delivery": "direct"}});
+    for (change, expected) in [
+        (image("liveimage://rescue.v2"), ""),
+        (image("liveimage://rescue#2"), ""),
+        (image("liveimage://"), "spec.image.url"),
+        (image("liveimage://other/rescue"), "spec.image.url"),
+        (spec(json!({"image": {"url": "liveimage://a", "checksum": "00"}})), "spec.image.format spec.image.checksum"),
+        (direct, "metadata.annotations[metald.io/image-delivery]"),
+    ] {
+        assert_eq!(paths(Kind::BareMetalHost, &host(change), None), expected);
+    }
+    assert_eq!(paths(Kind::DataImage, &spec(json!({"url": "liveimage://a"})), None), "spec.url");
+}
+
+#[test]
+fn each_rule_for_a_live_image_names_its_field_and_the_cause() {
+    let inline = |text: &str| json!({"ignition": {"inline": text}});
+    let file = |path: &str, mode: &str| json!({"path": path, "mode": mode, "inline": ""});
+    let relative = r#"{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "etc/a"}]}}"#;
+    let from_secret = json!({"secretRef": {"name": "a"}});
+    let cases = [
+        (inline(r#"{"ignition": {"version": "3.0.0"}}"#), "", ""),
+        (json!({"ignition": from_secret, "files": [file("/a", "4755")]}), "", ""),
+        (json!({"url": "liveimage://a"}), "spec.url", "http://"),
+        (inline(relative), "spec.ignition.inline", "storage.files[0].path"),
+        (inline("#cloud-config\n"), "spec.ignition.inline", "cloud-init"),
+        (inline("variant: fcos\nversion: 1.5.0\n"), "spec.ignition.inline", "Butane"),
+        (inline(r#"{"ignition": {"version": "2.3.0"}}"#), "spec.ignition.inline", "spec 3"),
+        (json!({"ignition": {}}), "spec.ignition", "exactly one"),
+        (json!({"ignition": {"secretRef": {"name": "other/a"}}}), "spec.ignition.secretRef.name", ""),
+        (json!({"files": [file("a", "644")]}), "spec.files[0].path", ""),
+        (json!({"files": [file("/a", "rw")]}), "spec.files[0].mode", "octal"),
+        (json!({"files": [file("/a", "0644"), file("/a", "0o600")]}), "spec.files[1].path", "same path"),
+        (json!({"sshKeys": ["-----BEGIN OPENSSH PRIVATE KEY-----"]}), "spec.sshKeys[0]", "private key"),
+        (json!({"kernelArguments": ["quiet", "a=1\nhalt"]}), "spec.kernelArguments", "argument 2 (a)"),
+        (json!({"kernelArguments": ["a=$root"]}), "spec.kernelArguments", "'$'"),
+    ];
+    for (change, expected, words) in cases {
+        let mut image = spec(json!({"url": "https://images.example/base.iso"}));
+        json_patch::merge(&mut image["spec"], &change);
+        assert_eq!(paths(Kind::LiveImage, &image, None), expected, "{change}");
+        let faults = admit(Kind::LiveImage, &image, None);
+        assert!(faults.iter().all(|fault| fault.to_string().contains(words)), "{faults:?}");
+    }
+}
