@@ -19,6 +19,7 @@ mod volume;
 
 use std::io;
 
+pub use self::arguments::render as render_kernel_arguments;
 pub use self::layout::{ExtraFile, Layout, OpenFile, ReadAt};
 pub use self::live::{Artifact, LiveIso, Summary};
 pub use self::patches::{Customisation, Form, Patches};
