@@ -81,7 +81,8 @@ def check_printed_crds(kubectl: Kubectl, theirs: Api) -> None:
             name, *(each["versions"][0].pop("schema")["openAPIV3Schema"] for each in specs)
         )
         expect_equal(f"the rest of {name}", *map(_outline, specs))
-    expect_equal("the other CRDs", list(printed), ["hostprogresses.metald.io", "liveimages.metald.io"])
+    own = ["hostprogresses.metald.io", "liveimages.metald.io"]
+    expect_equal("the other CRDs", list(printed), own)
     passed(f"the {len(upstream)} Metal3 CRDs that `metald manifests` prints equal upstream's")
 
 

@@ -64,7 +64,8 @@ def run(context: Context) -> None:
         found = api.get(f"{IMAGES}/rescue").get("status", {}).get("checks", [])
         return [(it["shard"].split("/")[1], it["observedGeneration"], it["state"]) for it in found]
 
-    cluster.wait_for("both checks", lambda: checks() == [("east", 2, "Ready"), ("west", 2, "Ready")])
+    both = [("east", 2, "Ready"), ("west", 2, "Ready")]
+    cluster.wait_for("both checks", lambda: checks() == both)
     time.sleep(1)
     before = status_writes(cluster)
     time.sleep(QUIET_SECONDS)

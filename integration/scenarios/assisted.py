@@ -2,11 +2,12 @@
 
 import time
 
-from assisted import layouts
+from assisted import boot, layouts
 from harness.context import Context
 
 _STEPS = {
     "layouts": layouts.run,
+    "boot": boot.run,
 }
 PARTS = tuple(_STEPS)
 

@@ -241,7 +241,9 @@ impl Attachments {
         match patches_of(secret) {
             Some(patches) => self.media.attach(token, digest, &Source { url, ..source }, Some(&patches), reads),
             // The bare base would boot as another system.
-            None => tracing::warn!(secret = %secret.key(), "an attached ISO is not served, since its patches are damaged"),
+            None => {
+                tracing::warn!(secret = %secret.key(), "an attached ISO is not served, since its patches are damaged")
+            }
         }
     }
 
@@ -261,7 +263,8 @@ impl Attachments {
         if let Some(served) = &record.served {
             // The watch may not have told of it yet.
             let is_unknown = || served.base_url.is_some() && self.media.reads(&served.token).is_none();
-            record.attachment.is_lost = self.media.is_lost(&served.token) || (is_unknown() && patches_of(&secret).is_none());
+            record.attachment.is_lost =
+                self.media.is_lost(&served.token) || (is_unknown() && patches_of(&secret).is_none());
         }
         Ok(Some((secret, record)))
     }
@@ -284,7 +287,9 @@ impl Attachments {
 
     fn record_of(&self, secret: &Arc<Object>) -> Option<Record> {
         let name = &secret.metadata.name;
-        if let Some((_, record)) = self.remembered.lock().get(name).filter(|(known, _)| known.as_ptr() == Arc::as_ptr(secret)) {
+        if let Some((_, record)) =
+            self.remembered.lock().get(name).filter(|(known, _)| known.as_ptr() == Arc::as_ptr(secret))
+        {
             return Some(record.clone());
         }
         let parsed = secret.parse::<Secret>().ok()?;

@@ -33,7 +33,14 @@ pub(super) async fn run(shared: &Arc<Shared>) {
     let mut peers = shared.shard.as_ref().map(|shard| shard.sightings.borrow().peers.clone());
     dispatcher.hosts.keys().for_each(|key| dispatcher.wake(key));
 
-    let others = [Kind::Secret, Kind::HardwareData, Kind::DataImage, Kind::HostProgress, Kind::BmcEventSubscription, Kind::LiveImage];
+    let others = [
+        Kind::Secret,
+        Kind::HardwareData,
+        Kind::DataImage,
+        Kind::HostProgress,
+        Kind::BmcEventSubscription,
+        Kind::LiveImage,
+    ];
     let mut notices = select_all(others.map(|kind| shared.store.watch(kind)).into_iter().chain([hosts]));
     loop {
         tokio::select! {

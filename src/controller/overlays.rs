@@ -26,7 +26,8 @@ impl Overlay {
     pub async fn of(snapshot: &Snapshot) -> Result<Self, Fault> {
         let patches = snapshot.patches.clone();
         let packed = tokio::task::spawn_blocking(move || pack(&patches)).await.map_err(io::Error::other).flatten();
-        let packed = packed.map_err(|error| Fault::new(FaultKind::Transient, format!("cannot store the ISO: {error}")))?;
+        let packed =
+            packed.map_err(|error| Fault::new(FaultKind::Transient, format!("cannot store the ISO: {error}")))?;
         if packed.len() > MAX_PACKED {
             let (needed, room) = (byte_size(packed.len() as u64), byte_size(MAX_PACKED as u64));
             let message = format!(
@@ -58,7 +59,8 @@ mod tests {
 
     #[test]
     fn the_stored_form_is_gzip_of_json_and_nothing_else_is_read() {
-        let patches: Patches = serde_json::from_str(r#"{"form": "full", "archive": "AAEC", "arguments": "a=1"}"#).unwrap();
+        let patches: Patches =
+            serde_json::from_str(r#"{"form": "full", "archive": "AAEC", "arguments": "a=1"}"#).unwrap();
         let packed = pack(&patches).unwrap();
         assert_eq!((&packed[..2], unpack(&packed)), (&b"\x1f\x8b"[..], Some(patches)));
         assert_eq!([unpack(&packed[..packed.len() / 2]), unpack(b"")], [None, None]);

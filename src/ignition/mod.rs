@@ -119,6 +119,10 @@ impl Config {
         Ok(())
     }
 
+    pub fn spec(&self) -> Spec {
+        self.spec
+    }
+
     pub fn as_value(&self) -> &Value {
         &self.value
     }

@@ -65,15 +65,15 @@ impl<'a> Pass<'a> {
     }
 
     fn is_live_installer(&self, image: &Image) -> bool {
-        live_image::name_in(&image.url).is_some()
-            && self.recipe(image).is_some_and(|recipe| recipe.is_installer)
+        live_image::name_in(&image.url).is_some() && self.recipe(image).is_some_and(|recipe| recipe.is_installer)
     }
 
     pub(super) fn report_revision(&mut self) {
         let running = self.host.status.provisioning.image.as_ref().filter(|_| self.state() == State::Provisioned);
-        let Some((name, recipe)) = running.and_then(|image| self.recipe(image)).and_then(|recipe| {
-            Some((live_image::name_in(&recipe.url)?, recipe))
-        }) else {
+        let Some((name, recipe)) = running
+            .and_then(|image| self.recipe(image))
+            .and_then(|recipe| Some((live_image::name_in(&recipe.url)?, recipe)))
+        else {
             return self.host.status.conditions.retain(|condition| condition.r#type != LIVE_IMAGE_CURRENT);
         };
         let built = self.attachment(Drive::Boot).map(|attachment| &attachment.source);

@@ -13,7 +13,9 @@ pub fn tidy(kind: Kind, object: &mut Value) {
         Kind::Secret => tidy_secret(object),
         Kind::BareMetalHost => tidy_host(object),
         Kind::DataImage => rewrite(object.pointer_mut("/spec/url"), trimmed),
-        Kind::LiveImage => ["/spec/url", "/spec/checksum"].into_iter().for_each(|it| rewrite(object.pointer_mut(it), trimmed)),
+        Kind::LiveImage => {
+            ["/spec/url", "/spec/checksum"].into_iter().for_each(|it| rewrite(object.pointer_mut(it), trimmed))
+        }
         _ => {}
     }
 }

@@ -25,7 +25,8 @@ fn config(path: &str, content: &str) -> String {
 async fn create_image(lab: &Lab, changes: Value) {
     let mut spec = json!({"url": lab.images.add("base.iso", LiveIso::new(BASE).build())});
     json_patch::merge(&mut spec, &changes);
-    let image = json!({"apiVersion": "metald.io/v1alpha1", "kind": "LiveImage", "metadata": {"name": "rescue"}, "spec": spec});
+    let image =
+        json!({"apiVersion": "metald.io/v1alpha1", "kind": "LiveImage", "metadata": {"name": "rescue"}, "spec": spec});
     lab.api().create(IMAGES, &image).await;
 }
 
@@ -74,7 +75,8 @@ async fn each_host_gets_the_live_image_with_its_own_data_from_one_download() {
         {"path": "/opt/blob", "mode": "0755", "secretRef": {"name": "binary"}},
     ]);
     let shared = json!({"inline": config("/etc/motd", "shared")});
-    create_image(&lab, json!({"ignition": shared, "files": files, "sshKeys": [KEY], "kernelArguments": ["a=1 b"]})).await;
+    create_image(&lab, json!({"ignition": shared, "files": files, "sshKeys": [KEY], "kernelArguments": ["a=1 b"]}))
+        .await;
     image_says(&lab, "Ready", "").await;
     lab.add("a", 0, with_data(json!({"userData": {"name": "own"}, "networkData": {"name": "own"}}))).await;
     lab.add("b", 1, booting(URL)).await;
@@ -82,7 +84,10 @@ async fn each_host_gets_the_live_image_with_its_own_data_from_one_download() {
     for (system, name, motd) in [(0, "a", PASSWORD), (1, "b", "shared")] {
         lab.booted(system, &[BASE]).await;
         let host = lab.settled(name, "provisioned").await;
-        assert_eq!((condition(&host, "FieldsIgnored"), &condition(&host, "LiveImageCurrent")["status"]), (&Value::Null, &json!("True")));
+        assert_eq!(
+            (condition(&host, "FieldsIgnored"), &condition(&host, "LiveImageCurrent")["status"]),
+            (&Value::Null, &json!("True"))
+        );
         let iso = inserted(&lab, system).await;
         let config = ignition(&iso);
         assert_eq!(file(&config, "/etc/motd"), (motd.into(), 0o600));
@@ -124,7 +129,8 @@ async fn edits_and_deletion_leave_a_running_host_its_bytes_until_its_url_is_chan
     std::fs::remove_dir_all(lab.daemon.data_dir().join("cache")).unwrap();
     lab.daemon.start_again().await;
     let url = lab.bmc.machine(0).cd.unwrap();
-    eventually("the base come back", async || (media_status(&url).await == 200).then_some(()).ok_or(String::new())).await;
+    eventually("the base come back", async || (media_status(&url).await == 200).then_some(()).ok_or(String::new()))
+        .await;
     assert!(lab.bmc.machine_writes().is_empty());
     lab.annotate("a", "reboot.metal3.io", "").await;
     lab.booted(0, &[BASE; 2]).await;
@@ -246,7 +252,8 @@ async fn a_download_shows_its_progress_on_the_live_image_and_on_the_host() {
     socket.write_all(&body[..sent]).await.unwrap();
     image_says(&lab, "Downloading", "60% of 32").await;
     lab.add("a", 0, booting(URL)).await;
-    let shows_progress = |host: &Value| text(&condition(host, "Waiting")["message"]).contains("liveimage://rescue: 60%");
+    let shows_progress =
+        |host: &Value| text(&condition(host, "Waiting")["message"]).contains("liveimage://rescue: 60%");
     lab.wait_for("a", "the progress", shows_progress).await;
     socket.write_all(&body[sent..]).await.unwrap();
     image_says(&lab, "Ready", "").await;

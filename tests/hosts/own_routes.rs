@@ -25,7 +25,8 @@ impl Site {
         let (list, url) = (NamedTempFile::new().unwrap(), images.add("base.iso", LiveIso::new(BASE).build()));
         let entry = json!({"openshift_version": "4.17", "cpu_architecture": "x86_64", "url": url, "version": "417.1"});
         std::fs::write(&list, json!([entry]).to_string()).unwrap();
-        let flags = [format!("--assisted-service-url={}", service.url()), format!("--os-images={}", list.path().display())];
+        let flags =
+            [format!("--assisted-service-url={}", service.url()), format!("--os-images={}", list.path().display())];
         let daemon = Daemon::start_with(&[&flags[0], &flags[1], "--assisted-plain-http"]).await;
         let lab = Lab { daemon, images, bmc: SimulatedBmc::start(Options::default()).await.unwrap() };
         lab.api().create(SECRETS, &secret("login", json!({"username": "admin", "password": lab.bmc.password()}))).await;
@@ -71,7 +72,10 @@ async fn a_snapshot_boots_once_and_outlasts_edits_a_restart_and_assisted_service
     std::fs::remove_dir_all(site.lab.daemon.data_dir().join("cache")).unwrap();
     site.lab.daemon.start_again().await;
     let attached = site.lab.bmc.machine(0).cd.unwrap();
-    eventually("the base come back", async || (media_status(&attached).await == 200).then_some(()).ok_or(String::new())).await;
+    eventually("the base come back", async || {
+        (media_status(&attached).await == 200).then_some(()).ok_or(String::new())
+    })
+    .await;
     assert!(iso == download(&attached).await);
 
     site.lab.annotate("a", "reboot.metal3.io", "").await;

@@ -87,7 +87,8 @@ impl HostTask {
     async fn attach(&mut self, source: &ImageSource, inputs: &Inputs) -> Result<Outcome, StoreError> {
         let (image, overlay) = match self.download.as_ref().map(|download| download.borrow().clone()) {
             Some(FetchState::Ready(image)) => (Some(image), None),
-            Some(FetchState::Assembled(snapshot)) if !source.delivery.is_direct() => match Overlay::of(&snapshot).await {
+            Some(FetchState::Assembled(snapshot)) if !source.delivery.is_direct() => match Overlay::of(&snapshot).await
+            {
                 Ok(overlay) => (Some(snapshot.image), Some(overlay)),
                 Err(fault) => return Ok(Outcome::Failed(fault)),
             },

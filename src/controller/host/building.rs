@@ -25,7 +25,12 @@ pub(super) struct BuiltImages {
 
 impl BuiltImages {
     /// A running image may have to be built again while the next one is checked, so both count.
-    pub async fn load(shared: &Shared, key: &Key, host: &BareMetalHost, progress: Option<&Progress>) -> Result<Self, StoreError> {
+    pub async fn load(
+        shared: &Shared,
+        key: &Key,
+        host: &BareMetalHost,
+        progress: Option<&Progress>,
+    ) -> Result<Self, StoreError> {
         let deployed = progress.and_then(|progress| progress.deployment.as_ref()).map(|deployment| &deployment.image);
         let images = [host.spec.image.as_ref(), host.status.provisioning.image.as_ref(), deployed];
         let mut found = Self::default();
@@ -87,10 +92,13 @@ fn checked_for_size(mut fetch: watch::Receiver<FetchState>) -> watch::Receiver<F
     tokio::spawn(async move {
         loop {
             let latest = fetch.borrow_and_update().clone();
-            let fault = if let FetchState::Assembled(snapshot) = &latest { Overlay::of(snapshot).await.err() } else { None };
+            let fault =
+                if let FetchState::Assembled(snapshot) = &latest { Overlay::of(snapshot).await.err() } else { None };
             let has_ended = live_images::has_ended(&latest);
             state.send_replace(fault.map_or(latest, FetchState::Failed));
-            if has_ended || tokio::select! { changed = fetch.changed() => changed.is_err(), () = state.closed() => true } {
+            if has_ended
+                || tokio::select! { changed = fetch.changed() => changed.is_err(), () = state.closed() => true }
+            {
                 return;
             }
         }

@@ -22,7 +22,12 @@ const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 const SECRET_LOOK_PAUSE: Duration = Duration::from_secs(5);
 
 impl HostTask {
-    pub(super) async fn sleep(&mut self, wait: &Wait, host: &ObjectMeta, awaits_secret: bool) -> Result<(), StoreError> {
+    pub(super) async fn sleep(
+        &mut self,
+        wait: &Wait,
+        host: &ObjectMeta,
+        awaits_secret: bool,
+    ) -> Result<(), StoreError> {
         let shared = self.shared.clone();
         let timer = async {
             match wait.recheck {

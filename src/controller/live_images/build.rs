@@ -70,7 +70,9 @@ async fn assemble(
             FetchState::Ready(base) => break base,
             FetchState::Failed(fault) => return Err(named(fault)),
             FetchState::Assembled(_) => {
-                return Err(named(refused("its URL is an InfraEnv's ISO; give that to the host itself, or use a base")));
+                return Err(named(refused(
+                    "its URL is an InfraEnv's ISO; give that to the host itself, or use a base",
+                )));
             }
             running @ FetchState::Running { .. } => drop(state.send_replace(running)),
         }

@@ -22,7 +22,11 @@ pub(super) fn compose(image: &LiveImage, ingredients: &Ingredients) -> Result<Em
         return Err(format!("{subject} is invalid: {fault}"));
     }
     let value_of = |content: &Content| {
-        ingredients.values.iter().find(|(wanted, _)| Some(wanted) == content.secret_ref.as_ref()).map(|(_, value)| value)
+        ingredients
+            .values
+            .iter()
+            .find(|(wanted, _)| Some(wanted) == content.secret_ref.as_ref())
+            .map(|(_, value)| value)
     };
     let bytes_of = |content: &Content| {
         value_of(content).map_or_else(|| content.inline.clone().unwrap_or_default().into_bytes(), SecretValue::bytes)
@@ -36,7 +40,9 @@ pub(super) fn compose(image: &LiveImage, ingredients: &Ingredients) -> Result<Em
     let mut additions = Config::empty(base.spec());
     let unfit = |fault: ignition::Fault| format!("{subject} is invalid: {fault}");
     for file in &spec.files {
-        additions.add_file(&file.path, &bytes_of(&file.content), file.permissions().unwrap_or_default()).map_err(unfit)?;
+        additions
+            .add_file(&file.path, &bytes_of(&file.content), file.permissions().unwrap_or_default())
+            .map_err(unfit)?;
     }
     additions.add_ssh_keys(&spec.ssh_keys.join("\n")).map_err(unfit)?;
     if let Some(name) = ingredients.hostname.as_ref().filter(|_| !user_data.as_ref().is_some_and(sets_hostname)) {

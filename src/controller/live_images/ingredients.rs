@@ -124,13 +124,14 @@ impl Search<'_> {
         for wanted in &summary.secrets {
             let (secret, content) = self.read(Kind::Secret, &wanted.name, &named_by).await?;
             let only = content.digests.keys().next().filter(|_| content.digests.len() == 1 && wanted.key.is_empty());
-            let value = self.take("file", &secret, &content, &[only.unwrap_or(&wanted.key).as_str()]).ok_or_else(|| {
-                let problem = match wanted.key.as_str() {
-                    "" => "does not have exactly one key; set secretRef.key".to_owned(),
-                    key => format!("has no key {}; add it, or correct secretRef.key", quoted(key)),
-                };
-                Obstacle::Missing(format!("{}, which {named_by} names, {problem}", secret.key()))
-            })?;
+            let value =
+                self.take("file", &secret, &content, &[only.unwrap_or(&wanted.key).as_str()]).ok_or_else(|| {
+                    let problem = match wanted.key.as_str() {
+                        "" => "does not have exactly one key; set secretRef.key".to_owned(),
+                        key => format!("has no key {}; add it, or correct secretRef.key", quoted(key)),
+                    };
+                    Obstacle::Missing(format!("{}, which {named_by} names, {problem}", secret.key()))
+                })?;
             self.found.values.push((wanted.clone(), value));
         }
         let Some(host) = host else { return Ok(()) };
@@ -143,7 +144,8 @@ impl Search<'_> {
             self.found.user_data = Some(value);
         }
         if let Some(name) = live_image::network_data_secret(&host.spec) {
-            let field = host.spec.network_data.as_ref().map_or("spec.preprovisioningNetworkDataName", |_| "spec.networkData");
+            let field =
+                host.spec.network_data.as_ref().map_or("spec.preprovisioningNetworkDataName", |_| "spec.networkData");
             let (secret, content) = self.read(Kind::Secret, name, field).await?;
             // As in Metal3, a missing key means that there is none.
             self.found.network_data = self.take("networkData", &secret, &content, &["networkData", FALLBACK_KEY]);

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::build::{build, has_ended};
 use super::{Hint, Ingredients};
-use crate::controller::workers::Bell;
 use crate::controller::Shared;
+use crate::controller::workers::Bell;
 use crate::lifecycle::download_amount;
 use crate::media::FetchState;
 use crate::resources::fault::Fault;

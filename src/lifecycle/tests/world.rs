@@ -151,10 +151,18 @@ impl World {
     fn recipes(&self) -> [Recipe; 3] {
         let live = |url: &str| Recipe {
             url: url.to_owned(),
-            revision: if self.live_image == Live::Missing { Err("404".into()) } else { Ok(format!("{:?}", self.live_image)) },
+            revision: if self.live_image == Live::Missing {
+                Err("404".into())
+            } else {
+                Ok(format!("{:?}", self.live_image))
+            },
             is_installer: self.live_image == Live::Installer,
         };
-        [live(LIVE), live(LIVE_AGAIN), Recipe { url: OWN_ROUTE.to_owned(), revision: Ok(String::new()), is_installer: true }]
+        [
+            live(LIVE),
+            live(LIVE_AGAIN),
+            Recipe { url: OWN_ROUTE.to_owned(), revision: Ok(String::new()), is_installer: true },
+        ]
     }
 
     pub fn annotate(&mut self, key: &str, value: &str) {
@@ -223,7 +231,9 @@ impl World {
         assert!(self.busy_turns < MOST_TURNS_WITHOUT_A_WAIT, "the planner spins in {}", self.state());
         if let Some(fetch) = self.seen.fetch.as_mut().filter(|fetch| fetch.started + DOWNLOAD_TIME <= self.now) {
             fetch.state = match (fetch.source.url.as_str(), fetch.source.revision.as_str()) {
-                (MISTYPED, _) | (LIVE | LIVE_AGAIN, "" | "Broken") => FetchProgress::Failed(Fault::new(FaultKind::Refused, "404")),
+                (MISTYPED, _) | (LIVE | LIVE_AGAIN, "" | "Broken") => {
+                    FetchProgress::Failed(Fault::new(FaultKind::Refused, "404"))
+                }
                 _ => FetchProgress::Ready,
             };
         }
