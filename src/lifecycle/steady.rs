@@ -1,8 +1,8 @@
 //! The states that a host rests in, where its power follows `online` and the reboot annotations.
 
-use super::facts::Attachment;
+use super::facts::{Attachment, ImageSource};
 use super::pass::{Flow, Pass};
-use super::step::{Reason, Step, Wait};
+use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT, Reboot};
 use crate::resources::host::{ErrorType, State};
 use crate::resources::machine::{BootOverride, Drive, DriveReading, Power, Reset};
@@ -68,7 +68,12 @@ impl<'a> Pass<'a> {
             Ok(()) => Ok(self.begin_deprovisioning()),
             Err(Step::Wait(wait)) => {
                 // Starting the machine would boot the old image, which only a reboot asks for.
-                self.manage_power(self.progress.rebooting && wait.reason != Reason::DownloadingImage)?;
+                let is_downloading = wait.reason == Reason::DownloadingImage;
+                match self.manage_power(self.progress.rebooting && !is_downloading) {
+                    // A host has one fetch at a time, and the new image will answer the reboot.
+                    Err(Step::Do(Action::Fetch(_))) if is_downloading => {}
+                    other => other?,
+                }
                 Ok(Step::Wait(wait.checking_at(self.next_poll())))
             }
             Err(step) => Ok(step),
@@ -78,8 +83,21 @@ impl<'a> Pass<'a> {
     fn check_replacement(&mut self) -> Flow {
         self.refuse_unsupported_request()?;
         let source = self.source(Drive::Boot, &self.spec.image.clone().unwrap_or_default());
+        self.finish_reboot_with_fetch(&source)?;
         self.ensure_fetched(&source)?;
         self.check_abilities(self.spec.boot_mode.unwrap_or_default())
+    }
+
+    /// Or else the reboot and the replacement would take the fetch from each other without end.
+    fn finish_reboot_with_fetch(&mut self, replacement: &ImageSource) -> Flow {
+        let has_other = self.facts.seen.fetch.as_ref().is_some_and(|fetch| fetch.source != *replacement);
+        if !(self.progress.rebooting && has_other && self.fetch_is_wanted()) {
+            return Ok(());
+        }
+        match self.manage_power(true) {
+            Err(Step::Wait(wait)) if wait.reason == Reason::KeptOff => Ok(()),
+            other => other,
+        }
     }
 
     fn manage_power(&mut self, may_power_on: bool) -> Flow {

@@ -117,3 +117,13 @@ fn an_adopted_installer_is_not_booted_again_even_if_the_bmc_would() {
     reboot(&mut world);
     assert!(world.attachments.boot.is_none() && world.sent.len() == world.resets().len());
 }
+
+#[test]
+fn a_reboot_that_needs_the_old_iso_does_not_hold_up_its_replacement() {
+    let mut world = running(LIVE, |_| {});
+    pivot(&mut world);
+    world.annotate(REBOOT, "");
+    world.ask_for(FIRST);
+    world.run(30);
+    assert_eq!(world.boots(), [Some(LIVE), Some(FIRST)]);
+}
