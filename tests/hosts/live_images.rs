@@ -2,6 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 use crate::isos::{self, arguments, download, file, ignition, inserted};
 use crate::lab::*;
@@ -235,27 +238,36 @@ async fn a_hosts_success_ends_the_live_images_error() {
     image_says(&lab, "Ready", "").await;
 }
 
+/// Serves five eighths of the file, and the rest once `go_on` is cancelled.
+async fn serve_in_two_parts(listener: TcpListener, file: Vec<u8>, go_on: CancellationToken) {
+    let (first, rest) = file.split_at(file.len() / 8 * 5);
+    let header = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", file.len());
+    loop {
+        let (mut socket, mut request) = (listener.accept().await.unwrap().0, [0; 4096]);
+        let length = socket.read(&mut request).await.unwrap();
+        socket.write_all(header.as_bytes()).await.unwrap();
+        if request[..length].starts_with(b"GET") {
+            socket.write_all(first).await.unwrap();
+            go_on.cancelled().await;
+            socket.write_all(rest).await.unwrap();
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_download_shows_its_progress_on_the_live_image_and_on_the_host() {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-    let (lab, iso) = (Lab::start().await, LiveIso::new(BASE).build());
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    create_image(&lab, json!({"url": format!("http://{}/slow.iso", listener.local_addr().unwrap())})).await;
-    let (mut socket, _) = listener.accept().await.unwrap();
-    assert!(socket.read(&mut [0; 4096]).await.unwrap() > 0);
-    // Whatever the daemon holds back, it has counted some of this much.
-    let (sent, size) = (20 << 20, 32 << 20);
-    let mut body = iso;
-    body.resize(size, 0);
-    socket.write_all(format!("HTTP/1.1 200 OK\r\nContent-Length: {size}\r\n\r\n").as_bytes()).await.unwrap();
-    socket.write_all(&body[..sent]).await.unwrap();
-    image_says(&lab, "Downloading", "60% of 32").await;
+    let (lab, mut iso, go_on) = (Lab::start().await, LiveIso::new(BASE).build(), CancellationToken::new());
+    // Large enough that what the daemon has yet to write does not count.
+    iso.resize(64 << 20, 0);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/slow.iso", listener.local_addr().unwrap());
+    tokio::spawn(serve_in_two_parts(listener, iso, go_on.clone()));
+    create_image(&lab, json!({"url": url})).await;
+    image_says(&lab, "Downloading", "60% of 64").await;
     lab.add("a", 0, booting(URL)).await;
-    let shows_progress =
-        |host: &Value| text(&condition(host, "Waiting")["message"]).contains("liveimage://rescue: 60%");
+    let shows_progress = |host: &Value| text(&condition(host, "Waiting")["message"]).contains("rescue: 60%");
     lab.wait_for("a", "the progress", shows_progress).await;
-    socket.write_all(&body[sent..]).await.unwrap();
+    go_on.cancel();
     image_says(&lab, "Ready", "").await;
     lab.booted(0, &[BASE]).await;
 }
