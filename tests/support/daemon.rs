@@ -69,7 +69,10 @@ impl Daemon {
 
     pub async fn metrics(&self) -> String {
         let request = match &self.tenancy {
-            Some(tenancy) => tenancy.daemon_client().await.get(format!("https://{}/metrics", self.addresses.api)),
+            Some(tenancy) => {
+                let url = format!("https://{}/metrics", self.addresses.api);
+                tenancy.daemon_client().await.get(url).bearer_auth(&self.api.token)
+            }
             None => self.api.request(Method::GET, "/metrics"),
         };
         let response = request.send().await.unwrap().error_for_status().unwrap();

@@ -36,7 +36,8 @@ fn installers_boot_once_unless_the_host_says_otherwise() {
     let label = |world: &mut World| {
         world.host.metadata.labels.insert("infraenvs.agent-install.openshift.io".into(), "lab".into());
     };
-    let cases: [(&str, fn(&mut World), bool); 6] = [
+    type Preparation = fn(&mut World);
+    let cases: [(&str, Preparation, bool); 6] = [
         (FIRST, label, true),
         (OWN_ROUTE, |_| {}, true),
         (LIVE, |world| world.live_image = Live::Installer, true),
