@@ -1,4 +1,5 @@
 use axum::body::Body;
+use futures_util::TryStreamExt;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use serde_json::json;
@@ -37,7 +38,8 @@ async fn respond(media: &Media, path: &str) -> axum::response::Response {
 async fn get(media: &Media, path: &str) -> Vec<u8> {
     let response = respond(media, path).await;
     assert_eq!(response.status(), 200);
-    axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap().into()
+    // The next piece comes only once the last has been dropped.
+    response.into_body().into_data_stream().map_ok(|piece| piece.to_vec()).try_concat().await.unwrap()
 }
 
 async fn ended(media: &Media, source: Source) -> FetchState {
