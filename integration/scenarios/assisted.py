@@ -2,12 +2,14 @@
 
 import time
 
-from assisted import boot, layouts
+from assisted import benchmark, boot, layouts, routes
 from harness.context import Context
 
 _STEPS = {
     "layouts": layouts.run,
     "boot": boot.run,
+    "routes": routes.run,
+    "benchmark": benchmark.run,
 }
 PARTS = tuple(_STEPS)
 
