@@ -3,6 +3,8 @@
 //! A write that succeeds means only that the BMC said yes: callers confirm it by reading. Any future here may be
 //! dropped at any await.
 
+mod access;
+mod exchanges;
 mod permit;
 mod redfish;
 #[cfg(test)]
@@ -11,35 +13,16 @@ mod weak_map;
 
 use std::sync::Arc;
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
+pub use self::access::{Access, CaBundle, Trust};
+pub use self::exchanges::{Exchange, ExchangeLog, Logged};
 pub use self::permit::Permit;
 use crate::net::guard::NetworkGuard;
 use crate::net::trust::{self, TrustError};
-use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::hardware::HardwareDetails;
 use crate::resources::machine::{BootOverride, Drive, DriveReading, FirmwareMode, Reset, SystemReading};
-
-/// All that is needed to reach one system.
-#[derive(Clone, Debug)]
-pub struct Access {
-    pub address: BmcAddress,
-    pub username: String,
-    pub password: SecretString,
-    pub verify_tls: bool,
-    /// The Secret that holds the login, for messages.
-    pub secret_name: String,
-}
-
-impl PartialEq for Access {
-    fn eq(&self, other: &Self) -> bool {
-        let Self { address, username, password, verify_tls, secret_name } = self;
-        (address, username, verify_tls, secret_name)
-            == (&other.address, &other.username, &other.verify_tls, &other.secret_name)
-            && password.expose_secret() == other.password.expose_secret()
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum BmcSetupError {

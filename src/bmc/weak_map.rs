@@ -1,6 +1,7 @@
 //! Values that are shared by key for as long as someone holds them.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
@@ -16,17 +17,22 @@ impl<K, V> Default for WeakMap<K, V> {
 
 impl<K: Eq + Hash, V> WeakMap<K, V> {
     pub fn get_or_insert_with(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+        let Ok(value) = self.get_or_try_insert_with(key, || Ok::<_, Infallible>(make()));
+        value
+    }
+
+    pub fn get_or_try_insert_with<E>(&self, key: K, make: impl FnOnce() -> Result<V, E>) -> Result<Arc<V>, E> {
         let mut entries = self.0.lock();
         if let Some(value) = entries.get(&key).and_then(Weak::upgrade) {
-            return value;
+            return Ok(value);
         }
         // Sweeping only when the table is full keeps the cost per insertion constant.
         if entries.len() == entries.capacity() {
             entries.retain(|_, value| value.strong_count() > 0);
         }
-        let value = Arc::new(make());
+        let value = Arc::new(make()?);
         entries.insert(key, Arc::downgrade(&value));
-        value
+        Ok(value)
     }
 
     pub fn values(&self) -> Vec<Arc<V>> {

@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, for wiring and printing only.
 
 mod apply;
+mod bmc;
 mod client;
 mod columns;
 mod delete;
@@ -41,6 +42,7 @@ enum Command {
     Wait(wait::Wait),
     Import(import::Import),
     Token(token::Token),
+    Bmc(bmc::BmcCommand),
     Manifests(manifests::Manifests),
 }
 
@@ -56,6 +58,7 @@ impl Cli {
             Command::Wait(command) => command.run().await,
             Command::Import(command) => command.run().await,
             Command::Token(command) => command.run().await,
+            Command::Bmc(command) => command.run().await,
             Command::Manifests(command) => command.run(),
         };
         match result {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use secrecy::SecretString;
 use sha2::{Digest, Sha256};
 
-use crate::bmc::Access;
+use crate::bmc::{Access, Trust};
 use crate::resources::annotations::PAUSED;
 use crate::resources::core::{Secret, WATCHED_SECRET_LABEL as LABEL};
 use crate::resources::host::{BareMetalHost, State};
@@ -63,7 +63,9 @@ pub(super) fn access_of(host: &BareMetalHost, secret: &Secret) -> Option<Access>
         address: bmc.address.parse().ok()?,
         username,
         password,
-        verify_tls: !bmc.disable_certificate_verification,
+        trust: if bmc.disable_certificate_verification { Trust::Unchecked } else { Trust::Usual },
+        profile: None,
+        exchanges: Default::default(),
         secret_name: format!("{}/{}", secret.metadata.namespace, secret.metadata.name),
     })
 }

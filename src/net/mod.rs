@@ -2,6 +2,7 @@
 
 pub mod guard;
 pub mod listener;
+pub mod pinning;
 pub mod pki;
 pub mod reloading;
 pub mod trust;

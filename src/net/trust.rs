@@ -1,4 +1,4 @@
-//! The two TLS policies of outbound connections: verify the server's certificate, or do not.
+//! The TLS policies of outbound connections: verify the server's certificate, or do not.
 
 use std::sync::Arc;
 
@@ -26,6 +26,15 @@ pub enum TrustError {
 pub fn verifying(bundle_pem: Option<&[u8]>) -> Result<ClientConfig, TrustError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    verifying_with(roots, bundle_pem)
+}
+
+/// Like [`verifying`], without the system's roots.
+pub fn verifying_only(bundle_pem: &[u8]) -> Result<ClientConfig, TrustError> {
+    verifying_with(RootCertStore::empty(), Some(bundle_pem))
+}
+
+fn verifying_with(mut roots: RootCertStore, bundle_pem: Option<&[u8]>) -> Result<ClientConfig, TrustError> {
     let mut listed = Vec::new();
     if let Some(pem) = bundle_pem {
         for parsed in CertificateDer::pem_slice_iter(pem.strip_prefix(BYTE_ORDER_MARK).unwrap_or(pem)) {
@@ -43,7 +52,7 @@ pub fn trusting() -> Result<ClientConfig, TrustError> {
     config(Trusting)
 }
 
-fn config(verifier: impl ServerCertVerifier + 'static) -> Result<ClientConfig, TrustError> {
+pub(super) fn config(verifier: impl ServerCertVerifier + 'static) -> Result<ClientConfig, TrustError> {
     Ok(ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -51,7 +60,7 @@ fn config(verifier: impl ServerCertVerifier + 'static) -> Result<ClientConfig, T
         .with_no_client_auth())
 }
 
-fn algorithms() -> WebPkiSupportedAlgorithms {
+pub(super) fn algorithms() -> WebPkiSupportedAlgorithms {
     aws_lc_rs::default_provider().signature_verification_algorithms
 }
 

@@ -6,6 +6,7 @@ pub mod bmc_address;
 pub mod companions;
 pub mod core;
 pub mod fault;
+pub mod fingerprint;
 pub mod hardware;
 pub mod host;
 pub mod inert;

@@ -16,7 +16,7 @@ use super::json::{Lenient, canonical};
 use super::login::{LoginError, Root};
 use super::request::{Effect, Request};
 use super::session::{Sent, Session, Sessions};
-use crate::bmc::Access;
+use crate::bmc::{Access, ExchangeLog};
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
 
@@ -31,6 +31,7 @@ const MAX_PAGES: usize = 64;
 
 pub struct Client {
     session: Arc<Session>,
+    exchanges: Arc<ExchangeLog>,
     secret_name: String,
     named_system: Option<String>,
     reads: Semaphore,
@@ -41,8 +42,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(sessions: &Arc<Sessions>, access: Access) -> Result<Self, Fault> {
+        let session = sessions.join(&access)?;
         Ok(Self {
-            session: sessions.join(&access)?,
+            exchanges: session.endpoint().show_logins_in(access.exchanges),
+            session,
             secret_name: access.secret_name,
             named_system: access.address.system,
             reads: Semaphore::new(MAX_READS_PER_HOST),
@@ -209,6 +212,7 @@ impl Client {
     }
 
     async fn send(&self, request: &Request<'_>) -> Result<Answer, Failure> {
+        let request = &Request { log: Some(&self.exchanges), ..request.clone() };
         let mut budget = RETRY_BUDGET;
         let mut retries = 0;
         loop {

@@ -8,9 +8,12 @@ use std::io::{self, ErrorKind};
 use rustls::{AlertDescription, CertificateError};
 
 use super::request::Request;
+use crate::bmc::Trust;
 use crate::net::guard::Forbidden;
+use crate::net::pinning::Mismatch;
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::fingerprint::Fingerprint;
 
 const OR_SKIP_CHECK: &str = "or set spec.bmc.disableCertificateVerification";
 
@@ -23,6 +26,12 @@ pub enum Breakdown {
     ConnectTimeout,
     HandshakeCut,
     UntrustedCertificate,
+    /// Not signed by the host's own CA.
+    ForeignCertificate,
+    /// Not the pinned one, but this.
+    OtherCertificate(Fingerprint),
+    /// The handshake is not signed by the certificate's key, or that key is too weak to check.
+    UnprovenKey,
     CertificateForAnotherName,
     CertificateOutOfDate,
     OldTls,
@@ -79,12 +88,54 @@ impl Breakdown {
             rustls::Error::InvalidCertificate(problem) => match problem {
                 NotValidForName | NotValidForNameContext { .. } => Self::CertificateForAnotherName,
                 Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => Self::CertificateOutOfDate,
+                BadSignature => Self::UnprovenKey,
+                Other(other) => match other.0.downcast_ref() {
+                    Some(Mismatch(seen)) => Self::OtherCertificate(*seen),
+                    None => Self::UntrustedCertificate,
+                },
                 _ => Self::UntrustedCertificate,
             },
             rustls::Error::PeerIncompatible(_)
             | rustls::Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion) => Self::OldTls,
             _ => Self::HandshakeCut,
         }
+    }
+
+    /// The remedy for a certificate depends on who was trusted.
+    pub fn under(self, trust: &Trust) -> Self {
+        match (self, trust) {
+            (Self::UntrustedCertificate | Self::UnprovenKey, Trust::Ca(_)) => Self::ForeignCertificate,
+            (Self::UntrustedCertificate, Trust::Pinned(_)) => Self::UnprovenKey,
+            (Self::UnprovenKey, Trust::Usual) => Self::UntrustedCertificate,
+            (other, _) => other,
+        }
+    }
+
+    /// The cause alone, for a host's log.
+    pub fn brief(&self) -> String {
+        match self {
+            Self::Forbidden(why) => return why.to_string(),
+            Self::Unreachable(why) => return why.to_string(),
+            Self::OtherCertificate(seen) => return format!("the certificate is not the pinned one, but {seen}"),
+            Self::UnknownName => "the name does not resolve",
+            Self::ConnectionRefused => "the connection was refused",
+            Self::ConnectTimeout => "no connection was accepted in time",
+            Self::HandshakeCut => "the TLS handshake was broken off",
+            Self::UntrustedCertificate => "the certificate is not trusted",
+            Self::ForeignCertificate => "the certificate is not signed by the given CA",
+            Self::UnprovenKey => "the BMC did not prove that it holds the certificate's key",
+            Self::CertificateForAnotherName => "the certificate is for another name",
+            Self::CertificateOutOfDate => "the certificate is expired or not yet valid",
+            Self::OldTls => "the BMC's TLS versions or ciphers are too old",
+            Self::WrongScheme => "the port speaks the other of HTTP and HTTPS",
+            Self::Crowded => "not sent: other requests took all the turns",
+            Self::NoPermit => "not sent: this metald no longer leads",
+            Self::Timeout => "no answer came in time",
+            Self::Cut => "the answer was cut short",
+            Self::TooLarge { .. } => "the answer is too large",
+            Self::Redirected => "the BMC redirects elsewhere or in a loop",
+        }
+        .to_owned()
     }
 
     /// Whether a port that speaks the other of HTTP and HTTPS could cause this.
@@ -121,7 +172,30 @@ impl Breakdown {
             ),
             Self::UntrustedCertificate => (
                 Access,
-                format!("has a certificate that is not trusted; add it or its CA to --bmc-ca-file, {OR_SKIP_CHECK}"),
+                format!(
+                    "has a certificate that is not trusted; pin it with the annotation metald.io/bmc-fingerprint \
+                     (`metald bmc check` shows it), give its CA by metald.io/bmc-ca-secret or --bmc-ca-file, \
+                     {OR_SKIP_CHECK}"
+                ),
+            ),
+            Self::ForeignCertificate => (
+                Access,
+                "has a certificate that the CA in metald.io/bmc-ca-secret did not sign; \
+                 correct ca.crt in that Secret, or reissue the certificate"
+                    .into(),
+            ),
+            Self::OtherCertificate(seen) => (
+                Access,
+                format!(
+                    "has a certificate with the fingerprint {seen}, which is not the pinned one; \
+                     if the certificate was really replaced, update metald.io/bmc-fingerprint"
+                ),
+            ),
+            Self::UnprovenKey => (
+                Access,
+                "showed the pinned certificate, but did not prove that it holds its key; if that is an RSA key of \
+                 under 2048 bits, renew the certificate, and otherwise look for an impostor"
+                    .into(),
             ),
             Self::CertificateForAnotherName => (
                 Access,

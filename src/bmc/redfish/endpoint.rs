@@ -9,15 +9,17 @@ use reqwest::RequestBuilder;
 use rustls::ClientConfig;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::answer::Answer;
 use super::diagnosis::Breakdown;
 use super::request::{Effect, Request};
-use crate::bmc::Permit;
+use super::transcript::Transcript;
 use crate::bmc::weak_map::WeakMap;
+use crate::bmc::{ExchangeLog, Permit, Trust};
 use crate::net::guard::NetworkGuard;
+use crate::net::pinning;
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
 
@@ -34,13 +36,11 @@ const MAX_TRANSFERS_PER_BMC: usize = 4;
 /// Each open connection costs about 30 KiB, and a whole fleet may be inspected at once.
 const MAX_PARALLEL_READS: usize = 128;
 
-/// One HTTP client for each TLS policy, and the limits of every BMC in use.
+/// The HTTP clients, and the limits of every BMC in use.
 pub struct Http {
     guard: NetworkGuard,
-    verifying: reqwest::Client,
-    trusting: reqwest::Client,
-    /// The same two, for writes under a permit.
-    prompt: (reqwest::Client, reqwest::Client),
+    verifying: Clients,
+    trusting: Clients,
     limits: WeakMap<String, Limits>,
     parallel_reads: Semaphore,
     permit: Option<Permit>,
@@ -54,34 +54,41 @@ struct Limits {
     writers: WeakMap<String, Mutex<()>>,
 }
 
+#[derive(Clone)]
+struct Clients {
+    patient: reqwest::Client,
+    /// For writes under a permit.
+    prompt: reqwest::Client,
+}
+
+fn client(guard: &NetworkGuard, tls: ClientConfig, prompt: bool) -> reqwest::Result<reqwest::Client> {
+    let builder = guard
+        .client_builder()
+        .tls_backend_preconfigured(tls)
+        .connect_timeout(CONNECT_TIMEOUT)
+        // Some BMCs reset a connection that is used again, which would leave a write in doubt.
+        .pool_max_idle_per_host(0)
+        .retry(reqwest::retry::never())
+        .http1_only()
+        .http1_title_case_headers()
+        .default_headers(HeaderMap::from_iter([
+            (ACCEPT, HeaderValue::from_static("application/json")),
+            (ACCEPT_ENCODING, HeaderValue::from_static("identity")),
+            (HeaderName::from_static("odata-version"), HeaderValue::from_static("4.0")),
+        ]));
+    #[cfg(target_os = "linux")]
+    let builder = if prompt { builder.tcp_user_timeout(DELIVERY_TIMEOUT) } else { builder };
+    builder.build()
+}
+
 impl Http {
     pub fn new(guard: NetworkGuard, verifying: ClientConfig, trusting: ClientConfig) -> reqwest::Result<Self> {
-        let client = |tls: ClientConfig| {
-            guard
-                .client_builder()
-                .tls_backend_preconfigured(tls)
-                .connect_timeout(CONNECT_TIMEOUT)
-                // Some BMCs reset a connection that is used again, which would leave a write in doubt.
-                .pool_max_idle_per_host(0)
-                .retry(reqwest::retry::never())
-                .http1_only()
-                .http1_title_case_headers()
-                .default_headers(HeaderMap::from_iter([
-                    (ACCEPT, HeaderValue::from_static("application/json")),
-                    (ACCEPT_ENCODING, HeaderValue::from_static("identity")),
-                    (HeaderName::from_static("odata-version"), HeaderValue::from_static("4.0")),
-                ]))
-        };
-        let prompt = |tls: &ClientConfig| {
-            let builder = client(tls.clone());
-            #[cfg(target_os = "linux")]
-            let builder = builder.tcp_user_timeout(DELIVERY_TIMEOUT);
-            builder.build()
+        let clients = |tls: ClientConfig| -> reqwest::Result<_> {
+            Ok(Clients { patient: client(&guard, tls.clone(), false)?, prompt: client(&guard, tls, true)? })
         };
         Ok(Self {
-            prompt: (prompt(&verifying)?, prompt(&trusting)?),
-            verifying: client(verifying).build()?,
-            trusting: client(trusting).build()?,
+            verifying: clients(verifying)?,
+            trusting: clients(trusting)?,
             guard,
             limits: WeakMap::default(),
             parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
@@ -94,11 +101,22 @@ impl Http {
             guard: self.guard.clone(),
             verifying: self.verifying.clone(),
             trusting: self.trusting.clone(),
-            prompt: self.prompt.clone(),
             limits: WeakMap::default(),
             parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
             permit: Some(permit),
         }
+    }
+
+    /// No connection is kept, so a host with trust of its own gets a client for one request and holds none between.
+    fn client_for(&self, trust: &Trust, prompt: bool) -> Result<reqwest::Client, Breakdown> {
+        let shared = |clients: &Clients| if prompt { clients.prompt.clone() } else { clients.patient.clone() };
+        let tls = match trust {
+            Trust::Usual => return Ok(shared(&self.verifying)),
+            Trust::Unchecked => return Ok(shared(&self.trusting)),
+            Trust::Ca(bundle) => bundle.tls(),
+            Trust::Pinned(fingerprint) => pinning::pinned(*fingerprint).map_err(|_| Breakdown::HandshakeCut)?,
+        };
+        Ok(client(&self.guard, tls, prompt)?)
     }
 }
 
@@ -111,13 +129,15 @@ pub struct Credential {
 pub struct Endpoint {
     pub address: BmcAddress,
     origin: Url,
-    verify_tls: bool,
+    trust: Trust,
+    /// The logs of the hosts that share this login.
+    logs: WeakMap<usize, ExchangeLog>,
     http: Arc<Http>,
     limits: Arc<Limits>,
 }
 
 impl Endpoint {
-    pub fn new(http: &Arc<Http>, address: &BmcAddress, verify_tls: bool) -> Result<Self, Fault> {
+    pub fn new(http: &Arc<Http>, address: &BmcAddress, trust: Trust) -> Result<Self, Fault> {
         let origin = Url::parse(&address.origin()).map_err(|why| {
             Fault::new(FaultKind::Access, format!("BMC {address} has no valid URL ({why}); correct spec.bmc.address"))
         })?;
@@ -126,7 +146,12 @@ impl Endpoint {
             transfers: Semaphore::new(MAX_TRANSFERS_PER_BMC),
             writers: WeakMap::default(),
         });
-        Ok(Self { address: address.clone(), origin, verify_tls, http: http.clone(), limits })
+        Ok(Self { address: address.clone(), origin, trust, logs: WeakMap::default(), http: http.clone(), limits })
+    }
+
+    /// Logins and logouts appear in this log for as long as the result is held.
+    pub fn show_logins_in(&self, log: ExchangeLog) -> Arc<ExchangeLog> {
+        self.logs.get_or_insert_with(log.id(), || log)
     }
 
     /// The lock that all who write to this system share.
@@ -157,8 +182,16 @@ impl Endpoint {
         let token = token.map(|token| token.trim_start_matches("Basic "));
         let secrets: Vec<_> =
             request.secrets.iter().map(String::as_str).chain(secrets.iter().copied()).chain(token).collect();
+        let started = Instant::now();
         let exchange = Box::pin(self.follow_redirects(request, credential, &secrets));
         let result = timeout(request.timeout(), exchange).await.unwrap_or(Err(Breakdown::Timeout));
+        let result = result.map_err(|breakdown| breakdown.under(&self.trust));
+        let url = &self.confine(request.link);
+        let transcript = Transcript { request, url, token, result: &result, took: started.elapsed() };
+        match request.log {
+            Some(log) => transcript.record_in([log]),
+            None => transcript.record_in(self.logs.values().iter().map(Arc::as_ref)),
+        }
         let outcome = result.as_ref().map(|answer| answer.status.as_u16());
         tracing::debug!(bmc = %self.address, method = %request.method, purpose = request.purpose, ?outcome, "Redfish");
         result
@@ -198,11 +231,7 @@ impl Endpoint {
         secrets: &[&str],
     ) -> Result<Answer, Breakdown> {
         let permit = self.http.permit.as_ref().filter(|_| request.is_write());
-        let (verifying, trusting) = match permit {
-            Some(_) => (&self.http.prompt.0, &self.http.prompt.1),
-            None => (&self.http.verifying, &self.http.trusting),
-        };
-        let client = if self.verify_tls { verifying } else { trusting };
+        let client = self.http.client_for(&self.trust, permit.is_some())?;
         let mut builder = client.request(request.method.clone(), url);
         if let Some(credential) = credential {
             builder = builder.header(&credential.name, &credential.value);
@@ -243,7 +272,7 @@ impl Endpoint {
     /// Whether the same port answers in the other of HTTP and HTTPS. Sends no credential.
     pub async fn speaks_other_scheme(&self) -> bool {
         let other = BmcAddress { tls: !self.address.tls, ..self.address.clone() };
-        let probe = self.http.trusting.get(other.origin() + SERVICE_ROOT).timeout(PROBE_TIMEOUT);
+        let probe = self.http.trusting.patient.get(other.origin() + SERVICE_ROOT).timeout(PROBE_TIMEOUT);
         // Many HTTPS servers answer plain HTTP with a redirect or a 400.
         self.http.guard.check_url(&self.origin).is_ok()
             && probe.send().await.is_ok_and(|response| other.tls || !(300..=400).contains(&response.status().as_u16()))

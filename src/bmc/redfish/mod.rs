@@ -17,6 +17,7 @@ mod power;
 mod request;
 mod session;
 mod system;
+mod transcript;
 
 use std::sync::Arc;
 

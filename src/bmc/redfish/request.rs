@@ -5,6 +5,8 @@ use std::time::Duration;
 use http::Method;
 use serde_json::Value;
 
+use crate::bmc::ExchangeLog;
+
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Some BMCs download the whole image before they answer.
@@ -34,6 +36,8 @@ pub struct Request<'a> {
     pub remedy: &'a str,
     /// Secrets that the BMC may echo.
     pub secrets: &'a [String],
+    /// The log of the host that asks. A login or logout has none, and is shown to all who share the session.
+    pub log: Option<&'a ExchangeLog>,
 }
 
 impl<'a> Request<'a> {
@@ -48,6 +52,7 @@ impl<'a> Request<'a> {
             purpose,
             remedy,
             secrets: &[],
+            log: None,
         }
     }
 

@@ -22,7 +22,7 @@ use super::endpoint::{Endpoint, Http};
 use super::login::{Account, LoginError, Ticket};
 use super::request::Request;
 use crate::bmc::weak_map::WeakMap;
-use crate::bmc::{Access, Permit};
+use crate::bmc::{Access, Permit, Trust};
 use crate::resources::fault::{Fault, FaultKind};
 
 const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
@@ -35,7 +35,7 @@ type Login = Shared<BoxFuture<'static, Result<Arc<Ticket>, LoginError>>>;
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     origin: String,
-    verify_tls: bool,
+    trust: Trust,
     username: String,
     password_digest: [u8; 32],
 }
@@ -81,10 +81,10 @@ impl Sessions {
     }
 
     pub(super) fn join(self: &Arc<Self>, access: &Access) -> Result<Arc<Session>, Fault> {
-        let endpoint = Endpoint::new(&self.http, &access.address, access.verify_tls)?;
+        let endpoint = Endpoint::new(&self.http, &access.address, access.trust.clone())?;
         let key = Key {
             origin: access.address.origin(),
-            verify_tls: access.verify_tls,
+            trust: access.trust.clone(),
             username: access.username.clone(),
             password_digest: Sha256::digest(access.password.expose_secret()).into(),
         };

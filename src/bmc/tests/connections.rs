@@ -31,7 +31,8 @@ async fn read_behind(
     let document =
         |_| async { Some(reply(200, json!({"RedfishVersion": "1.0.0", "PowerState": "On"})).map(Into::into)) };
     let server = Listener::start(Some(Arc::new(config.unwrap()).into()), document).await.unwrap();
-    let access = Access { verify_tls, ..access(&format!("redfish://{}/sys", server.address())) };
+    let trust = if verify_tls { Trust::Usual } else { Trust::Unchecked };
+    let access = Access { trust, ..access(&format!("redfish://{}/sys", server.address())) };
     Bmcs::new(loopback(), bundle.map(str::as_bytes)).unwrap().connect(access)?.read_system().await
 }
 

@@ -34,7 +34,9 @@ fn access(address: &str) -> Access {
         address: address.parse().unwrap(),
         username: "admin".into(),
         password: PASSWORD.into(),
-        verify_tls: true,
+        trust: Trust::Usual,
+        profile: None,
+        exchanges: Default::default(),
         secret_name: "lab/login".into(),
     }
 }

@@ -43,7 +43,7 @@ async fn another_password_or_tls_policy_never_rides_on_a_session() {
     first.read_system().await.unwrap();
     let mut wrong = bmcs.connect(Access { password: "wrong".into(), ..right.clone() }).unwrap();
     assert_fault(wrong.read_system().await, FaultKind::Access, &["refused the login"]);
-    let mut unverified = bmcs.connect(Access { verify_tls: false, ..right }).unwrap();
+    let mut unverified = bmcs.connect(Access { trust: Trust::Unchecked, ..right }).unwrap();
     unverified.read_system().await.unwrap();
     assert_eq!(simulator.open_sessions(), 2);
 }
