@@ -14,6 +14,7 @@ mod manifests;
 mod output;
 mod progress;
 mod serve;
+mod simulate;
 mod situation;
 mod target;
 mod token;
@@ -35,6 +36,7 @@ pub struct Cli {
 enum Command {
     Serve(Box<serve::Serve>),
     Demo(demo::Demo),
+    Simulate(simulate::Simulate),
     Apply(apply::Apply),
     Get(get::Get),
     Describe(describe::Describe),
@@ -51,6 +53,7 @@ impl Cli {
         let result = match self.command {
             Command::Serve(command) => command.run().await,
             Command::Demo(command) => command.run().await,
+            Command::Simulate(command) => command.run().await,
             Command::Apply(command) => command.run().await,
             Command::Get(command) => command.run().await,
             Command::Describe(command) => command.run().await,

@@ -8,6 +8,7 @@ use super::state::{Machine, State};
 pub const ROOT: &str = "/redfish/v1";
 pub const SESSIONS: &str = "/redfish/v1/SessionService/Sessions";
 pub const SUBSCRIPTIONS: &str = "/redfish/v1/EventService/Subscriptions";
+pub const TASKS: &str = "/redfish/v1/TaskService/Tasks";
 pub const TASK_MONITORS: &str = "/redfish/v1/TaskService/TaskMonitors";
 
 pub const BOOT_TARGETS: &[&str] = &["None", "Pxe", "Cd", "Hdd", "BiosSetup"];
@@ -66,7 +67,6 @@ pub fn document(state: &State, path: &str) -> Option<Value> {
             let made = state.subscriptions.get(id)?;
             json!({"Destination": made["Destination"], "Context": made["Context"], "Protocol": made["Protocol"]})
         }
-        ["TaskService", "Tasks", id] => task(id, state.tasks.get(id)?.as_ref()),
         ["Systems" | "Managers"] => collection(path, 1..=state.machines.len()),
         ["Systems", id] => system(state, system_number(state, id)?),
         ["Managers", id] => manager(system_number(state, id)?),
@@ -169,11 +169,15 @@ fn media(machine: &Machine, path: &str, rest: &[&str]) -> Option<Value> {
         "Inserted": image.is_some(),
         "ConnectedVia": if image.is_some() { "URI" } else { "NotConnected" },
         "WriteProtected": true,
-        "Actions": {
-            "#VirtualMedia.InsertMedia": {"target": format!("{path}/Actions/VirtualMedia.InsertMedia")},
-            "#VirtualMedia.EjectMedia": {"target": format!("{path}/Actions/VirtualMedia.EjectMedia")},
-        },
+        "Actions": media_actions(path),
     }))
+}
+
+pub fn media_actions(slot: &str) -> Value {
+    json!({
+        "#VirtualMedia.InsertMedia": {"target": format!("{slot}/Actions/VirtualMedia.InsertMedia")},
+        "#VirtualMedia.EjectMedia": {"target": format!("{slot}/Actions/VirtualMedia.EjectMedia")},
+    })
 }
 
 fn hardware(machine: &Machine, path: &str, rest: &[&str]) -> Option<Value> {
@@ -224,7 +228,7 @@ pub fn task(id: &str, result: Option<&Reply>) -> Value {
         Some(_) => ("Completed", "OK", json!([])),
     };
     json!({
-        "@odata.id": format!("{ROOT}/TaskService/Tasks/{id}"),
+        "@odata.id": format!("{TASKS}/{id}"),
         "@odata.type": "#Task.v1_6_0.Task",
         "Id": id,
         "TaskMonitor": format!("{TASK_MONITORS}/{id}"),

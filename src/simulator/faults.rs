@@ -1,5 +1,6 @@
 //! The ways in which a simulated BMC can be slow, wrong or absent.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::Duration;
 
 /// The default is a BMC that behaves. "Writes" here leave out logging in and out.
@@ -34,6 +35,12 @@ pub struct Faults {
     pub media_only_under_manager: bool,
     /// The firmware never fetches the ISO, as when the BMC has no route to it.
     pub never_read_iso: bool,
+    /// The share of requests, in percent, that get a 503 or lose their connection before or after taking effect.
+    pub flaky_percent: u8,
+    /// Decides which requests those are.
+    pub seed: u64,
+    /// Put before the path in each `Location` header.
+    pub location_origin: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,4 +48,25 @@ pub enum TaskOutcome {
     Succeed,
     /// The write has no effect.
     Fail,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flake {
+    Unavailable,
+    RequestLost,
+    AnswerLost,
+}
+
+impl Faults {
+    /// What befalls the request with this number.
+    pub(super) fn flake(&self, request: usize) -> Option<Flake> {
+        let draw = hash((self.seed, request));
+        let kinds = [Flake::Unavailable, Flake::RequestLost, Flake::AnswerLost];
+        (draw % 100 < self.flaky_percent.into()).then(|| kinds[(draw / 100 % 3) as usize])
+    }
+}
+
+/// The same in every run.
+pub fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }

@@ -8,7 +8,8 @@ use reqwest::header::{CONTENT_LENGTH, RANGE};
 use url::{Host, Url};
 
 use super::images::{DESCRIPTOR_OFFSET, SECTOR, volume_label};
-use super::state::{Boot, BootOverride, Power, Shared, State};
+use super::replay;
+use super::state::{Boot, BootOverride, Machine, Power, Shared, State, later};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -34,40 +35,48 @@ fn transition(
         return finish(shared, state, system);
     }
     state.machines[system].set_power(meanwhile);
-    let (shared, begun_at) = (shared.clone(), state.machines[system].power_changes);
-    tokio::spawn(async move {
-        tokio::time::sleep(duration).await;
-        let mut state = shared.lock();
+    let begun_at = state.machines[system].power_changes;
+    later(shared, duration, move |shared, state| {
         if state.machines[system].power_changes == begun_at {
-            finish(&shared, &mut state, system);
+            finish(shared, state, system);
         }
     });
 }
 
 fn boot(shared: &Arc<Shared>, state: &mut State, system: usize) {
-    let machine = &mut state.machines[system];
-    machine.set_power(Power::On);
-    machine.booted_securely = machine.secure_boot;
-    let from_cd = machine.boot_override.target == "Cd" && machine.boot_override.enabled != "Disabled";
-    if machine.boot_override.enabled == "Once" {
-        machine.boot_override = BootOverride::default();
-    }
-    match machine.cd.clone().filter(|_| from_cd) {
-        None => machine.boots.push(Boot::Disk),
-        Some(_) if state.faults.never_read_iso => machine.boots.push(Boot::Failed("the ISO was never read".into())),
-        Some(url) => {
+    state.machines[system].set_power(Power::On);
+    let image =
+        if state.replay.is_on() { replay::select_image(state) } else { select_image(&mut state.machines[system]) };
+    let boots = &mut state.machines[system].boots;
+    match image {
+        Err(boot) => boots.push(boot),
+        Ok(_) if state.faults.never_read_iso => boots.push(Boot::Failed("the ISO was never read".into())),
+        Ok(url) => {
             let shared = shared.clone();
             tokio::spawn(async move {
-                let boot = read_label(&url).await.map_or_else(Boot::Failed, |label| Boot::Iso { label });
+                let boot = read_label(&shared, &url).await.map_or_else(Boot::Failed, |label| Boot::Iso { label });
                 shared.lock().machines[system].boots.push(boot);
             });
         }
     }
 }
 
+fn select_image(machine: &mut Machine) -> Result<String, Boot> {
+    machine.booted_securely = machine.secure_boot;
+    let from_cd = machine.boot_override.target == "Cd" && machine.boot_override.enabled != "Disabled";
+    if machine.boot_override.enabled == "Once" {
+        machine.boot_override = BootOverride::default();
+    }
+    machine.cd.clone().filter(|_| from_cd).ok_or(Boot::Disk)
+}
+
 /// Mounts the URL as a BMC does: HEAD, then ranges, with no redirects and no check of the certificate.
-async fn read_label(url: &str) -> Result<String, String> {
-    let url = Url::parse(url).ok().filter(is_loopback).ok_or("a simulated machine reads only loopback URLs")?;
+pub async fn read_label(shared: &Shared, url: &str) -> Result<String, String> {
+    let is_confined = shared.lock().options.listen.ip().is_loopback();
+    let url = Url::parse(url).map_err(|error| error.to_string())?;
+    if is_confined && !is_loopback(&url) {
+        return Err("a simulated machine on loopback reads only loopback URLs".into());
+    }
     let failed = |error: reqwest::Error| error.without_url().to_string();
     let client = reqwest::Client::builder()
         .no_proxy()

@@ -1,8 +1,9 @@
-//! An HTTP server on a free loopback port, whose handler may drop a connection in place of answering.
+//! An HTTP server whose handler may drop a connection in place of answering.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -27,19 +28,33 @@ pub struct Listener {
     _accepting: AbortOnDropHandle<()>,
 }
 
+pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
 impl Listener {
+    /// On a free loopback port.
     pub async fn start<H, F>(tls: Option<TlsAcceptor>, handler: H) -> io::Result<Self>
     where
         H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Answer> + Send + 'static,
     {
-        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        Self::on(TcpListener::bind(ANY_LOOPBACK_PORT).await?, tls, handler)
+    }
+
+    pub fn on<H, F>(socket: TcpListener, tls: Option<TlsAcceptor>, handler: H) -> io::Result<Self>
+    where
+        H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Answer> + Send + 'static,
+    {
         let address = socket.local_addr()?;
         let accepting = tokio::spawn(async move {
             let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = socket.accept().await {
+            loop {
                 while connections.try_join_next().is_some() {}
-                connections.spawn(serve(stream, tls.clone(), handler.clone()));
+                match socket.accept().await {
+                    Ok((stream, _)) => drop(connections.spawn(serve(stream, tls.clone(), handler.clone()))),
+                    // Out of file descriptors, most likely.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
             }
         });
         Ok(Self { address, _accepting: AbortOnDropHandle::new(accepting) })

@@ -1,4 +1,4 @@
-//! Simulated Redfish machines on loopback, for `metald demo` and for tests.
+//! Simulated Redfish machines for `metald simulate`, `metald demo` and tests.
 //!
 //! This is the other side of the protocol, so it shares no code with the rest of metald. Black-box tests include it
 //! by path: use only `super::` paths in here.
@@ -9,25 +9,38 @@ mod faults;
 mod firmware;
 mod images;
 mod listener;
+mod quirks;
+mod replay;
 mod reply;
+mod report;
 mod service;
 mod state;
+mod tasks;
 mod writes;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-pub use self::faults::{Faults, TaskOutcome};
+use bytes::Bytes;
+use http::Response;
+use tokio::net::TcpListener;
+
+pub use self::faults::{Faults, TaskOutcome, hash};
 pub use self::images::{ImageServer, tiny_iso};
 pub use self::listener::Listener;
-use self::listener::SelfSigned;
-use self::state::Shared;
+use self::listener::{ANY_LOOPBACK_PORT, SelfSigned};
+pub use self::quirks::Quirk;
+pub use self::replay::{Mount, Tree};
+pub use self::report::REPORT;
 pub use self::state::{Boot, BootOverride, Machine, Power, Write};
+use self::state::{Shared, State};
 
 /// What a BMC is made with. What may change later is in [`Faults`].
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// On loopback, machines read only loopback URLs.
+    pub listen: SocketAddr,
     pub systems: usize,
     /// HTTPS with a self-signed certificate, in place of HTTP.
     pub tls: bool,
@@ -39,11 +52,18 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { systems: 1, tls: false, sessions: true, username: "admin".into(), password: "sim-password".into() }
+        Self {
+            listen: ANY_LOOPBACK_PORT,
+            systems: 1,
+            tls: false,
+            sessions: true,
+            username: "admin".into(),
+            password: "sim-password".into(),
+        }
     }
 }
 
-/// A BMC on a free loopback port. Dropping it closes the port and its connections.
+/// Dropping a BMC closes its port and its connections.
 ///
 /// Systems are numbered from 0. A number past the last one panics.
 pub struct SimulatedBmc {
@@ -54,11 +74,23 @@ pub struct SimulatedBmc {
 
 impl SimulatedBmc {
     pub async fn start(options: Options) -> io::Result<Self> {
-        let identity = options.tls.then(SelfSigned::generate).transpose()?;
+        Self::serve(State::new(options)).await
+    }
+
+    /// One machine, made of a tree's documents. Of its [`Machine`], only the power and the boots are used.
+    pub async fn replay(options: Options, tree: Tree, quirks: &[Quirk]) -> io::Result<Self> {
+        let mut state = State::new(options);
+        replay::start(&mut state, tree, quirks)?;
+        Self::serve(state).await
+    }
+
+    async fn serve(state: State) -> io::Result<Self> {
+        let identity = state.options.tls.then(SelfSigned::generate).transpose()?;
         let (certificate_pem, acceptor) = identity.map(|identity| (identity.pem, identity.acceptor)).unzip();
-        let shared = Arc::new(Shared::new(options));
+        let socket = TcpListener::bind(state.options.listen).await?;
+        let shared = Arc::new(Shared::new(state));
         let served = shared.clone();
-        let listener = Listener::start(acceptor, move |request| service::answer(served.clone(), request)).await?;
+        let listener = Listener::on(socket, acceptor, move |request| service::answer(served.clone(), request))?;
         Ok(Self { shared, listener, certificate_pem })
     }
 
@@ -73,7 +105,41 @@ impl SimulatedBmc {
 
     /// The value for a host's `spec.bmc.address`.
     pub fn address(&self, system: usize) -> String {
-        format!("redfish-virtualmedia+{}{}", self.origin(), documents::system_path(system))
+        format!("redfish-virtualmedia+{}{}", self.origin(), self.system_path(system))
+    }
+
+    pub fn system_path(&self, system: usize) -> String {
+        let replay = &self.shared.lock().replay;
+        if replay.is_on() { replay.system.clone() } else { documents::system_path(system) }
+    }
+
+    /// What a replayed machine has in its slots.
+    pub fn mounts(&self) -> Vec<Mount> {
+        self.shared.lock().replay.mounts.values().cloned().collect()
+    }
+
+    /// The slot from which a replayed machine's last boot read an ISO.
+    pub fn boot_slot(&self) -> Option<String> {
+        self.shared.lock().replay.boot_slot.clone()
+    }
+
+    /// How many requests or boots have met the quirk.
+    pub fn times_shown(&self, quirk: Quirk) -> usize {
+        self.shared.lock().quirks.times_shown(quirk)
+    }
+
+    pub fn switch_off(&self, quirk: Quirk) {
+        self.shared.lock().quirks.switch_off(quirk);
+    }
+
+    /// Gives this answer to each GET of `path`.
+    pub fn script(&self, path: &str, answer: Response<Bytes>) {
+        self.shared.lock().scripted.insert(replay::key(path), (answer, 0));
+    }
+
+    /// Ends every script, and returns how many requests they answered.
+    pub fn end_scripts(&self) -> usize {
+        std::mem::take(&mut self.shared.lock().scripted).values().map(|(_, times)| times).sum()
     }
 
     pub fn certificate_pem(&self) -> Option<&str> {
@@ -134,8 +200,8 @@ impl SimulatedBmc {
 
     /// The `ResetType` of each power command sent to a system.
     pub fn resets(&self, system: usize) -> Vec<String> {
-        let target = documents::reset_path(system);
-        let sent = self.writes().into_iter().filter(|write| write.path == target);
+        let target = replay::key(&format!("{}/Actions/ComputerSystem.Reset", self.system_path(system)));
+        let sent = self.writes().into_iter().filter(|write| replay::key(&write.path) == target);
         sent.map(|write| write.body["ResetType"].as_str().unwrap_or_default().to_owned()).collect()
     }
 

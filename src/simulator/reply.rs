@@ -5,6 +5,11 @@ use http::Response;
 use http_body_util::Full;
 use serde_json::{Value, json};
 
+use super::faults::hash;
+
+/// `Err` is any answer but a plain 204.
+pub type Outcome = Result<(), Reply>;
+
 #[derive(Clone, Debug)]
 pub struct Reply {
     pub status: u16,
@@ -21,11 +26,49 @@ impl Reply {
         Self { status, headers: Vec::new(), body: Some(body) }
     }
 
-    /// `id` names a message of Redfish's Base registry.
+    pub fn document(mut document: Value) -> Self {
+        let tag = etag(&document);
+        document["@odata.etag"] = json!(tag);
+        Self::json(200, document).with("ETag", tag)
+    }
+
+    /// An `id` without dots names a message of Redfish's Base registry.
     pub fn error(status: u16, id: &str, message: &str) -> Self {
-        let details = json!([{"MessageId": format!("Base.1.12.{id}"), "Message": message}]);
-        let error = json!({"code": "Base.1.12.GeneralError", "message": message, "@Message.ExtendedInfo": details});
+        let id = if id.contains('.') { id.to_owned() } else { format!("Base.1.12.{id}") };
+        Self::with_details(status, message, json!({"MessageId": id, "Message": message}))
+    }
+
+    /// An error that has an id and no words.
+    pub fn bare_error(status: u16, id: &str) -> Self {
+        Self::with_details(status, "See @Message.ExtendedInfo for more information.", json!({"MessageId": id}))
+    }
+
+    /// An error about one property or parameter.
+    pub fn about(status: u16, id: &str, name: &str, complaint: &str) -> Self {
+        let message = format!("The property {name} {complaint}.");
+        let details = json!({"MessageId": format!("Base.1.12.{id}"), "Message": message, "MessageArgs": [name]});
+        Self::with_details(status, &message, details)
+    }
+
+    fn with_details(status: u16, message: &str, details: Value) -> Self {
+        let error = json!({"code": "Base.1.12.GeneralError", "message": message, "@Message.ExtendedInfo": [details]});
         Self::json(status, json!({"error": error}))
+    }
+
+    pub fn missing(name: &str) -> Self {
+        Self::about(400, "PropertyMissing", name, "is required")
+    }
+
+    pub fn missing_parameter(name: &str) -> Self {
+        Self::about(400, "ActionParameterMissing", name, "is required")
+    }
+
+    pub fn not_allowed() -> Self {
+        Self::error(405, "OperationNotAllowed", "This resource does not take that request.")
+    }
+
+    pub fn unlicensed() -> Self {
+        Self::error(403, "SMC.1.0.OemLicenseNotPassed", "Not licensed to perform this request. DCMS is needed.")
     }
 
     pub fn not_found() -> Self {
@@ -47,4 +90,10 @@ impl Reply {
         }
         response.body(self.body.map(|body| body.to_string()).unwrap_or_default().into()).ok()
     }
+}
+
+/// Weak, unless the document was recorded with a strong one.
+pub fn etag(document: &Value) -> String {
+    let is_strong = document["@odata.etag"].as_str().is_some_and(|recorded| !recorded.starts_with("W/"));
+    format!(r#"{}"{:016x}""#, if is_strong { "" } else { "W/" }, hash(document))
 }

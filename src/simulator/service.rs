@@ -1,7 +1,7 @@
 //! A request's way through a simulated BMC: faults, login, preconditions and tasks.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::request::Parts;
@@ -10,25 +10,32 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 
-use super::documents::{self, ROOT, SESSIONS, SUBSCRIPTIONS, TASK_MONITORS};
-use super::faults::TaskOutcome;
+use super::documents::{self, ROOT, SESSIONS, SUBSCRIPTIONS};
+use super::faults::{Flake, TaskOutcome};
 use super::listener::Answer;
-use super::reply::Reply;
-use super::state::{Shared, State, Write};
-use super::writes;
+use super::quirks::Quirk;
+use super::reply::{Reply, etag};
+use super::report::{REPORT, report};
+use super::state::{Session, Shared, State, Write};
+use super::{firmware, replay, tasks, writes};
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
 /// As many as an iDRAC has, so that a client that leaks sessions is noticed.
 const MAX_SESSIONS: usize = 8;
+const SESSION_TIMEOUT: Duration = Duration::from_mins(30);
+const MAX_REMEMBERED_WRITES: usize = 10_000;
+const QUIRKY_TASK_DURATION: Duration = Duration::from_millis(300);
+const DOWNLOAD_DURATION: Duration = Duration::from_secs(2);
 
 struct Call {
     head: Parts,
+    path: String,
     body: Value,
 }
 
 impl Call {
     fn path(&self) -> &str {
-        self.head.uri.path().trim_end_matches('/')
+        &self.path
     }
 
     fn header(&self, name: &str) -> Option<&str> {
@@ -39,11 +46,16 @@ impl Call {
 pub async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> Answer {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await.ok()?.to_bytes();
-    let call = Call { head, body: serde_json::from_slice(&body).unwrap_or_default() };
-    let faults = {
+    let path = shared.lock().replay.resolve(head.uri.path().trim_end_matches('/'));
+    let call = Call { head, path, body: serde_json::from_slice(&body).unwrap_or_default() };
+    let (faults, flake) = {
         let mut state = shared.lock();
+        if call.path() == REPORT {
+            let reply = if is_logged_in(&mut state, &call) { Reply::json(200, report(&state)) } else { unauthorized() };
+            return reply.into_response();
+        }
         state.requests += 1;
-        state.faults.clone()
+        (state.faults.clone(), state.faults.flake(state.requests))
     };
     if faults.hang {
         end_of_hang(&shared).await;
@@ -52,18 +64,52 @@ pub async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> Answer {
     if !faults.latency.is_zero() {
         tokio::time::sleep(faults.latency).await;
     }
+    let refusal = match flake {
+        Some(Flake::RequestLost) => return None,
+        Some(Flake::Unavailable) => Some(unavailable()),
+        _ => failed_download(&shared, &call).await,
+    };
 
     let mut state = shared.lock();
-    let reply = route(&shared, &mut state, &call);
+    if let (&Method::GET, Some((response, times))) =
+        (&call.head.method, state.scripted.get_mut(&replay::key(call.path())))
+    {
+        *times += 1;
+        return Some(response.clone().map(Into::into));
+    }
+    let mut reply = refusal.unwrap_or_else(|| route(&shared, &mut state, &call));
+    for (_, location) in reply.headers.iter_mut().filter(|(name, _)| *name == "Location") {
+        location.insert_str(0, &faults.location_origin);
+    }
     if call.head.method != Method::GET {
         let carried_out = reply.status < 300 && !call.path().starts_with(SESSIONS);
-        let (method, path) = (call.head.method.to_string(), call.path().to_owned());
-        state.writes.push(Write { method, path, body: call.body, status: reply.status });
+        if state.writes.len() == MAX_REMEMBERED_WRITES {
+            state.writes.remove(0);
+        }
+        let method = call.head.method.to_string();
+        state.writes.push(Write { method, path: call.path, body: call.body, status: reply.status });
         if carried_out && count_down(&mut state.faults.drop_after_write) {
             return None;
         }
     }
-    reply.into_response()
+    reply.into_response().filter(|_| flake != Some(Flake::AnswerLost))
+}
+
+async fn failed_download(shared: &Shared, call: &Call) -> Option<Reply> {
+    let url = call.body["Image"].as_str()?;
+    let downloads = {
+        let mut state = shared.lock();
+        state.quirks.has(Quirk::InsertReadsImage)
+            && is_logged_in(&mut state, call)
+            && state.quirks.shows(Quirk::InsertReadsImage)
+    };
+    if downloads {
+        if let Err(why) = firmware::read_label(shared, url).await {
+            return Some(Reply::error(502, "GeneralError", &format!("The image could not be fetched: {why}.")));
+        }
+        tokio::time::sleep(DOWNLOAD_DURATION).await;
+    }
+    None
 }
 
 async fn end_of_hang(shared: &Shared) {
@@ -83,15 +129,18 @@ fn count_down(remaining: &mut usize) -> bool {
 fn route(shared: &Arc<Shared>, state: &mut State, call: &Call) -> Reply {
     let (method, path) = (call.head.method.as_str(), call.path());
     if count_down(&mut state.faults.unavailable) {
-        return Reply::error(503, "ServiceTemporarilyUnavailable", "The service is not ready.");
+        return unavailable();
     }
+    state.sessions.retain(|_, session| session.last_used.elapsed() < SESSION_TIMEOUT);
     match (method, path) {
-        ("GET", ROOT) => read(state, path),
+        ("GET", "/redfish") => Reply::json(200, json!({"v1": format!("{ROOT}/")})),
+        ("GET", ROOT) => read(state, call),
         ("POST", SESSIONS) if state.options.sessions => log_in(state, &call.body),
         ("POST", SESSIONS) => Reply::not_found(),
         _ if !is_logged_in(state, call) => unauthorized(),
-        ("GET", _) => read(state, path),
+        ("GET", _) => read(state, call),
         ("DELETE", _) => delete(state, path),
+        ("POST", _) if is_replayed(state, path) => write(shared, state, call),
         ("POST" | "PATCH", _) if !call.body.is_object() => {
             Reply::error(400, "MalformedJSON", "The body is not a JSON object.")
         }
@@ -102,13 +151,23 @@ fn route(shared: &Arc<Shared>, state: &mut State, call: &Call) -> Reply {
     }
 }
 
+/// Sessions and subscriptions are live, whatever a tree has recorded of them.
+fn is_replayed(state: &State, path: &str) -> bool {
+    state.replay.is_on() && !path.starts_with(SESSIONS) && !path.starts_with("/redfish/v1/EventService")
+}
+
+fn unavailable() -> Reply {
+    Reply::error(503, "ServiceTemporarilyUnavailable", "The service is not ready.")
+}
+
 fn unauthorized() -> Reply {
     Reply::error(401, "NoValidSession", "The login was refused.").with("WWW-Authenticate", r#"Basic realm="Redfish""#)
 }
 
 fn is_logged_in(state: &mut State, call: &Call) -> bool {
     if let Some(token) = call.header("X-Auth-Token") {
-        return state.sessions.values().any(|known| known == token);
+        let session = state.sessions.values_mut().find(|session| session.token == token);
+        return session.map(|session| session.last_used = Instant::now()).is_some();
     }
     let Some(given) = call.header("Authorization") else { return false };
     let login = format!("{}:{}", state.options.username, state.options.password);
@@ -126,27 +185,35 @@ fn log_in(state: &mut State, body: &Value) -> Reply {
         state.failed_logins += 1;
         return unauthorized();
     }
+    if !state.sessions.is_empty() && state.quirks.shows(Quirk::OneSession) {
+        return Reply::error(503, "IDRAC.2.8.RAC0218", "The maximum number of user sessions is reached.");
+    }
     if state.sessions.len() >= MAX_SESSIONS {
         return Reply::error(503, "SessionLimitExceeded", "Every session is in use.");
     }
     let (id, token) = (state.new_id(), hex::encode(rand::random::<[u8; 16]>()));
     let path = format!("{SESSIONS}/{id}");
-    state.sessions.insert(id, token.clone());
+    state.sessions.insert(id, Session { token: token.clone(), last_used: Instant::now() });
     created(state, path).with("X-Auth-Token", token)
 }
 
 fn subscribe(state: &mut State, body: &Value) -> Reply {
     if let Some(missing) = ["Destination", "Protocol"].into_iter().find(|name| !body[name].is_string()) {
-        return Reply::error(400, "PropertyMissing", &format!("The property {missing} is required."));
+        return Reply::missing(missing);
     }
     let id = state.new_id();
     let path = format!("{SUBSCRIPTIONS}/{id}");
-    state.subscriptions.insert(id, body.clone());
+    state.subscriptions.insert(id.clone(), body.clone());
+    if state.quirks.shows(Quirk::SubscriptionUriLacksId) {
+        let made =
+            json!({"@odata.id": SUBSCRIPTIONS, "Id": id.parse::<u64>().ok(), "Destination": body["Destination"]});
+        return Reply::json(201, made).with("Location", SUBSCRIPTIONS);
+    }
     created(state, path)
 }
 
 fn created(state: &State, path: String) -> Reply {
-    Reply { status: 201, ..read(state, &path) }.with("Location", path)
+    Reply { status: 201, ..built_in(state, &path) }.with("Location", path)
 }
 
 fn delete(state: &mut State, path: &str) -> Reply {
@@ -158,60 +225,48 @@ fn delete(state: &mut State, path: &str) -> Reply {
     if existed { Reply::done() } else { Reply::not_found() }
 }
 
-fn read(state: &State, path: &str) -> Reply {
-    if let Some((TASK_MONITORS, id)) = path.rsplit_once('/') {
-        return match state.tasks.get(id) {
-            Some(Some(result)) => result.clone(),
-            Some(None) => task_running(id),
-            None => Reply::not_found(),
-        };
+fn read(state: &mut State, call: &Call) -> Reply {
+    let path = call.path();
+    if let Some(reply) = tasks::read(state, path) {
+        reply
+    } else if is_replayed(state, path) {
+        replay::read(state, path, call.head.uri.query().unwrap_or_default()).unwrap_or_else(|refusal| refusal)
+    } else {
+        built_in(state, path)
     }
-    let Some(mut document) = documents::document(state, path) else { return Reply::not_found() };
-    let tag = etag(&document);
-    document["@odata.etag"] = json!(tag);
-    Reply::json(200, document).with("ETag", tag)
 }
 
-fn etag(document: &Value) -> String {
-    let mut hasher = DefaultHasher::new();
-    document.hash(&mut hasher);
-    format!(r#"W/"{:016x}""#, hasher.finish())
+fn built_in(state: &State, path: &str) -> Reply {
+    documents::document(state, path).map_or_else(Reply::not_found, Reply::document)
 }
 
-fn failed_precondition(state: &State, call: &Call) -> Option<Reply> {
-    let current = etag(&documents::document(state, call.path())?);
-    match call.header("If-Match") {
-        None if state.faults.require_if_match => {
-            Some(Reply::error(428, "PreconditionRequired", "The request needs an If-Match header."))
+fn failed_precondition(state: &mut State, call: &Call) -> Option<Reply> {
+    let document = if state.replay.is_on() { replay::document } else { documents::document };
+    let current = etag(&document(state, call.path())?);
+    let quirks = &mut state.quirks;
+    let matches = match call.header("If-Match") {
+        None if state.faults.require_if_match || quirks.shows(Quirk::IfMatchRequired) => {
+            return Some(Reply::error(428, "PreconditionHeaderMissing", "The request needs an If-Match header."));
         }
-        Some(given) if given != "*" && given != current => {
-            Some(Reply::error(412, "PreconditionFailed", "The resource has changed."))
-        }
-        _ => None,
-    }
+        None => true,
+        Some(_) if quirks.shows(Quirk::EtagNeverMatches) => false,
+        Some(given) if given.starts_with("W/") && quirks.shows(Quirk::WeakEtagRefused) => false,
+        Some(given) if quirks.has(Quirk::WeakEtagRefused) => given == "*" || given == current.trim_start_matches("W/"),
+        Some(given) => given == "*" || given == current,
+    };
+    (!matches).then(|| Reply::error(412, "PreconditionFailed", "The resource has changed."))
 }
 
 fn write(shared: &Arc<Shared>, state: &mut State, call: &Call) -> Reply {
-    let Some(outcome) = state.faults.tasks else {
-        return writes::carry_out(shared, state, &call.head.method, call.path(), &call.body);
+    let carry_out = if state.replay.is_on() { replay::write } else { writes::carry_out };
+    let (outcome, duration) = match state.faults.tasks {
+        Some(outcome) => (outcome, state.faults.task_duration),
+        None if state.quirks.shows(Quirk::WritesAreTasks) => (TaskOutcome::Succeed, QUIRKY_TASK_DURATION),
+        None => return carry_out(shared, state, call.head.method.as_str(), call.path(), &call.body),
     };
-    let id = state.new_id();
-    state.tasks.insert(id.clone(), None);
-    let reply = task_running(&id);
-    let (shared, duration) = (shared.clone(), state.faults.task_duration);
     let (method, path, body) = (call.head.method.clone(), call.path().to_owned(), call.body.clone());
-    tokio::spawn(async move {
-        tokio::time::sleep(duration).await;
-        let mut state = shared.lock();
-        let result = match outcome {
-            TaskOutcome::Succeed => writes::carry_out(&shared, &mut state, &method, &path, &body),
-            TaskOutcome::Fail => Reply::error(400, "OperationFailed", "The simulated task failed."),
-        };
-        state.tasks.insert(id, Some(result));
-    });
-    reply
-}
-
-fn task_running(id: &str) -> Reply {
-    Reply::json(202, documents::task(id, None)).with("Location", format!("{TASK_MONITORS}/{id}"))
+    tasks::running(&tasks::start(shared, state, duration, move |shared, state| match outcome {
+        TaskOutcome::Succeed => carry_out(shared, state, method.as_str(), &path, &body),
+        TaskOutcome::Fail => Reply::error(400, "OperationFailed", "The simulated task failed."),
+    }))
 }

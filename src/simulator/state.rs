@@ -1,15 +1,20 @@
 //! What a simulated BMC and its machines remember.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use http::Response;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tokio::sync::Notify;
-use uuid::Uuid;
 
 use super::Options;
-use super::faults::Faults;
-use super::reply::Reply;
+use super::faults::{Faults, hash};
+use super::quirks::Quirks;
+use super::replay::Replay;
+use super::tasks::Task;
 
 pub struct Shared {
     state: Mutex<State>,
@@ -17,9 +22,8 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(options: Options) -> Self {
-        let machines = (0..options.systems).map(|_| Machine::new()).collect();
-        Self { state: Mutex::new(State { options, machines, ..State::default() }), faults_changed: Notify::new() }
+    pub fn new(state: State) -> Self {
+        Self { state: Mutex::new(state), faults_changed: Notify::new() }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -27,16 +31,31 @@ impl Shared {
     }
 }
 
+pub fn later(shared: &Arc<Shared>, delay: Duration, change: impl FnOnce(&Arc<Shared>, &mut State) + Send + 'static) {
+    let shared = shared.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(delay).await;
+        change(&shared, &mut shared.lock());
+    });
+}
+
+pub struct Session {
+    pub token: String,
+    pub last_used: Instant,
+}
+
 #[derive(Default)]
 pub struct State {
     pub options: Options,
     pub faults: Faults,
     pub machines: Vec<Machine>,
-    /// Tokens, by the session's id.
-    pub sessions: BTreeMap<String, String>,
+    pub quirks: Quirks,
+    pub replay: Replay,
+    /// Fixed answers to GET, by path, and how often each was given.
+    pub scripted: BTreeMap<String, (Response<Bytes>, usize)>,
+    pub sessions: BTreeMap<String, Session>,
     pub subscriptions: BTreeMap<String, Value>,
-    /// Each task's result, once it has ended.
-    pub tasks: BTreeMap<String, Option<Reply>>,
+    pub tasks: BTreeMap<String, Task>,
     pub writes: Vec<Write>,
     pub requests: usize,
     pub login_attempts: usize,
@@ -45,6 +64,15 @@ pub struct State {
 }
 
 impl State {
+    pub fn new(options: Options) -> Self {
+        let machines = (0..options.systems).map(|_| Machine::numbered(rand::random())).collect();
+        Self::with_machines(options, machines)
+    }
+
+    pub fn with_machines(options: Options, machines: Vec<Machine>) -> Self {
+        Self { options, machines, ..Self::default() }
+    }
+
     pub fn new_id(&mut self) -> String {
         self.last_id += 1;
         self.last_id.to_string()
@@ -85,11 +113,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    fn new() -> Self {
-        let [a, b, c, d, e]: [u8; 5] = rand::random();
+    pub(super) fn numbered(number: u64) -> Self {
+        let bytes = (u128::from(hash(number)) << 64 | u128::from(hash(!number))).to_be_bytes();
+        let [a, b, c, d, e, ..] = bytes;
         let mac = |port: u8| [0x02 | (port << 4), a, b, c, d, e].map(|byte| format!("{byte:02x}")).join(":");
         Self {
-            uuid: Uuid::new_v4().to_string(),
+            uuid: uuid::Builder::from_random_bytes(bytes).into_uuid().to_string(),
             serial: format!("SIM{}", hex::encode_upper([a, b, c, d, e])),
             macs: vec![mac(0), mac(1)],
             health: "OK".into(),

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use http::Method;
 use serde_json::Value;
 
 use super::documents::{BOOT_MODES, BOOT_TARGETS, CD, has_media, is_drive, reset_types, segments, system_number};
 use super::firmware;
-use super::reply::Reply;
+use super::reply::{Outcome, Reply};
 use super::state::{Power, Shared, State};
 
-type Outcome = Result<(), Reply>;
-
-pub fn carry_out(shared: &Arc<Shared>, state: &mut State, method: &Method, path: &str, body: &Value) -> Reply {
+pub fn carry_out(shared: &Arc<Shared>, state: &mut State, method: &str, path: &str, body: &Value) -> Reply {
     let segments = segments(path).unwrap_or_default();
     let Some(system) = segments.get(1).and_then(|id| system_number(state, id)) else { return Reply::not_found() };
-    let outcome = match (method.as_str(), &segments[..]) {
+    let outcome = match (method, &segments[..]) {
         ("PATCH", ["Systems", _]) => set_boot(state, system, body),
         ("PATCH", ["Systems", _, "SecureBoot"]) => set_secure_boot(state, system, body),
         ("POST", ["Systems", _, "Actions", "ComputerSystem.Reset"]) => reset(shared, state, system, body),
@@ -24,7 +21,7 @@ pub fn carry_out(shared: &Arc<Shared>, state: &mut State, method: &Method, path:
         {
             change_media(state, system, drive, action, body)
         }
-        _ => Err(Reply::error(405, "OperationNotAllowed", "This resource does not take that request.")),
+        _ => Err(Reply::not_allowed()),
     };
     outcome.err().unwrap_or_else(Reply::done)
 }
@@ -40,12 +37,8 @@ fn one_of(object: &Value, name: &str, allowed: &[&str]) -> Result<Option<String>
     }
 }
 
-fn missing(name: &str) -> Reply {
-    Reply::error(400, "PropertyMissing", &format!("The property {name} is required."))
-}
-
 fn set_boot(state: &mut State, system: usize, body: &Value) -> Outcome {
-    let boot = body.get("Boot").ok_or_else(|| missing("Boot"))?;
+    let boot = body.get("Boot").ok_or_else(|| Reply::missing("Boot"))?;
     let frequencies: &[&str] =
         if state.faults.refuse_continuous { &["Disabled", "Once"] } else { &["Disabled", "Once", "Continuous"] };
     let target = one_of(boot, "BootSourceOverrideTarget", BOOT_TARGETS)?;
@@ -62,7 +55,7 @@ fn set_boot(state: &mut State, system: usize, body: &Value) -> Outcome {
 }
 
 fn set_secure_boot(state: &mut State, system: usize, body: &Value) -> Outcome {
-    let enable = body["SecureBootEnable"].as_bool().ok_or_else(|| missing("SecureBootEnable"))?;
+    let enable = body["SecureBootEnable"].as_bool().ok_or_else(|| Reply::missing("SecureBootEnable"))?;
     let machine = &mut state.machines[system];
     if enable && machine.boot_mode != "UEFI" {
         return Err(Reply::error(400, "PropertyValueConflict", "Secure boot needs the UEFI boot mode."));
@@ -72,12 +65,16 @@ fn set_secure_boot(state: &mut State, system: usize, body: &Value) -> Outcome {
 }
 
 fn reset(shared: &Arc<Shared>, state: &mut State, system: usize, body: &Value) -> Outcome {
-    let command = one_of(body, "ResetType", &reset_types(state))?.ok_or_else(|| missing("ResetType"))?;
+    let command = one_of(body, "ResetType", &reset_types(state))?.ok_or_else(|| Reply::missing("ResetType"))?;
+    change_power(shared, state, system, &command)
+}
+
+pub fn change_power(shared: &Arc<Shared>, state: &mut State, system: usize, command: &str) -> Outcome {
     let faults = &state.faults;
     if faults.ignore_power_commands || (faults.ignore_graceful_shutdown && command.starts_with("Graceful")) {
         return Ok(());
     }
-    match (command.as_str(), state.machines[system].power) {
+    match (command, state.machines[system].power) {
         ("On", Power::On | Power::PoweringOn) | ("ForceOff" | "GracefulShutdown", Power::Off | Power::PoweringOff) => {}
         ("ForceOff" | "GracefulShutdown", _) => firmware::power_off(shared, state, system),
         ("On", Power::Off) | ("ForceRestart" | "GracefulRestart", Power::On) => {
@@ -99,7 +96,9 @@ fn change_media(state: &mut State, system: usize, drive: &str, action: &str, bod
         "VirtualMedia.InsertMedia" if slot.is_some() => {
             return Err(Reply::error(400, "ResourceInUse", "The drive already holds an image."));
         }
-        "VirtualMedia.InsertMedia" => *slot = Some(body["Image"].as_str().ok_or_else(|| missing("Image"))?.to_owned()),
+        "VirtualMedia.InsertMedia" => {
+            *slot = Some(body["Image"].as_str().ok_or_else(|| Reply::missing("Image"))?.to_owned())
+        }
         _ => return Err(Reply::not_found()),
     }
     Ok(())
