@@ -19,12 +19,12 @@ _POWER_BUTTON_MODULES = ("evdev.ko", "button.ko")
 _KERNEL_ARGUMENTS = "console=ttyS0 quiet"
 
 
-def write_small_iso(context: Context, file: Path) -> None:
+def write_small_iso(context: Context, file: Path, label: str = "ISOIMAGE") -> None:
     """A real ISO 9660 image of about 1 MiB, for machines that only pretend to boot."""
     install.debian("xorriso")
     tree = Path(tempfile.mkdtemp(dir=context.folder))
     (tree / "payload").write_bytes(bytes(640 * 1024))
-    output_of(["xorriso", "-as", "mkisofs", "-o", file, tree])
+    output_of(["xorriso", "-as", "mkisofs", "-V", label, "-o", file, tree])
 
 
 def write_bootable_iso(context: Context, file: Path) -> None:
