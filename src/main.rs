@@ -15,6 +15,7 @@ mod net;
 mod resources;
 mod simulator;
 mod store;
+mod toml_file;
 mod webhook;
 
 use std::process::ExitCode;

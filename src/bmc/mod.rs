@@ -6,6 +6,7 @@
 mod access;
 mod exchanges;
 mod permit;
+pub mod profiles;
 mod redfish;
 #[cfg(test)]
 mod tests;

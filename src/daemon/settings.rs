@@ -1,7 +1,5 @@
 //! The daemon's settings. A flag beats a `METALD_*` variable, which beats the file, which beats the default.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -10,9 +8,7 @@ use serde::Deserialize;
 
 use super::values::{ByteSize, MediaUrl, Period};
 use crate::resources::labels::LabelSelector;
-use crate::resources::text::quoted;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::toml_file::{self, TomlFileError};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -150,13 +146,6 @@ pub enum LogLevel {
     Debug,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{place}: {cause}")]
-pub struct SettingsFileError {
-    place: String,
-    cause: String,
-}
-
 impl Settings {
     pub fn is_in_pod(&self) -> bool {
         self.in_cluster.unwrap_or_default()
@@ -167,24 +156,11 @@ impl Settings {
     }
 
     /// Fills what is unset from a TOML file, whose keys are the flags' names. Its paths start from its own folder.
-    pub fn or_file(self, path: &Path) -> Result<Self, SettingsFileError> {
-        let unreadable = |cause: String| SettingsFileError { place: path.display().to_string(), cause };
-        let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)));
-        let text = text.map_err(|error| unreadable(error.to_string()))?;
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(unreadable("a settings file may have at most 1 MiB".to_owned()));
-        }
-        let file: Self = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let place = format!("{}:{}", path.display(), before.matches('\n').count() + 1);
-            let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
-            let key = key.map(|(key, _)| format!("{}: ", quoted(key))).unwrap_or_default();
-            SettingsFileError { place, cause: key + &explained(error.message()) }
-        })?;
+    pub fn or_file(self, path: &Path) -> Result<Self, TomlFileError> {
+        let file: Self = toml_file::read(path)?;
         if file.allow_network.as_ref().is_some_and(Vec::is_empty) {
-            return Err(unreadable(
-                "allow-network is empty; list a network, or leave the key out to allow all".to_owned(),
-            ));
+            let cause = "allow-network is empty; list a network, or leave the key out to allow all";
+            return Err(TomlFileError::new(path, cause));
         }
         let beside_file = |value: PathBuf| path.parent().unwrap_or(path).join(value);
         macro_rules! merged {
@@ -200,18 +176,6 @@ impl Settings {
             media_listen, media_tls_listen, media_url, cache_limit, orphan_lifetime
         ))
     }
-}
-
-/// serde names Rust's types, and lists every key that it expected where one suggestion reads better.
-fn explained(message: &str) -> String {
-    let mut names = message.split('`').skip(1).step_by(2);
-    let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
-        return quoted(message)
-            .replace("expected u32", "expected a whole number")
-            .replace("a sequence", r#"a list: ["..."]"#);
-    };
-    let nearest = names.min_by_key(|name| strsim::levenshtein(name, unknown)).unwrap_or_default();
-    format!("there is no setting {unknown:?}; the nearest is {nearest:?}")
 }
 
 #[cfg(test)]

@@ -66,6 +66,19 @@ pub struct SystemReading {
     /// False only if the BMC lists its reset types and this is not among them.
     pub offers_graceful_shutdown: bool,
     pub offers_graceful_restart: bool,
+    pub profile: Option<ProfileInUse>,
+}
+
+/// The profile that a BMC is driven by.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProfileInUse {
+    pub name: String,
+    /// Completes "it rests on ...".
+    pub evidence: String,
+    /// Whether the host names it, rather than the BMC's answers.
+    pub pinned: bool,
+    /// The profile says so, or the BMC has refused plain HTTP.
+    pub needs_https_images: bool,
 }
 
 impl SystemReading {

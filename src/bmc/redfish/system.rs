@@ -77,6 +77,7 @@ impl Machine {
             firmware_mode: boot.mode,
             offers_graceful_shutdown: power.offers("GracefulShutdown"),
             offers_graceful_restart: power.offers("GracefulRestart"),
+            profile: None,
         };
         let links = &document["Links"];
         let system = Arc::new(System {

@@ -18,6 +18,7 @@ async fn a_machine_boots_an_iso_and_a_routine_poll_is_one_request() {
         firmware_mode: Some(FirmwareMode::Uefi),
         offers_graceful_shutdown: true,
         offers_graceful_restart: true,
+        profile: None,
     };
     assert_eq!(bmc.read_system().await.as_ref(), Ok(&expected));
     assert_eq!(bmc.read_drive(Drive::Boot).await, Ok(DriveReading::Empty));

@@ -104,6 +104,7 @@ impl Machine {
             firmware_mode: Some(self.firmware_mode),
             offers_graceful_shutdown: self.offers_graceful,
             offers_graceful_restart: self.offers_graceful,
+            profile: None,
         }
     }
 
