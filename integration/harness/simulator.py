@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -25,11 +26,12 @@ class Replay:
         self.origin = f"http://127.0.0.1:{self.port}"
         # It names no system, so the client has to find the host.
         self.address = f"redfish-virtualmedia+{self.origin}"
-        manifest = context.folder / f"{name}.yaml"
         flags = [f"--listen=127.0.0.1:{self.port}", *(f"--quirk={quirk}" for quirk in quirks)]
         command: list[str | Path] = [install.metald(), "simulate", *flags]
-        process = context.start(name, [*command, "--replay", tree, "--manifest", manifest])
-        process.wait_until_ready(manifest.exists)
+        process = context.start(name, [*command, "--replay", tree])
+        process.wait_until_ready(lambda: "/simulator\n" in process.log.read_text())
+        # Its label is SIMULATED.
+        self.iso = re.findall(r"http://\S+\.iso", process.log.read_text())[0]
 
     def report(self) -> Json:
         """What the machine has done: see docs/simulator.md."""

@@ -14,7 +14,7 @@ from recordings.answers import Machine, expect_hardware
 _LABELS = ("FIRST", "SECOND")
 
 
-def serve_isos(context: Context) -> dict[str, str]:
+def _serve_isos(context: Context) -> dict[str, str]:
     """URLs, by volume label."""
     folder = context.subfolder("images")
     for label in _LABELS:
@@ -25,7 +25,7 @@ def serve_isos(context: Context) -> dict[str, str]:
 
 def provision(context: Context, trees: dict[Machine, Path], *, anonymous: bool = False) -> None:
     """Boot one ISO on every machine and then another, and leave each off and empty."""
-    urls, daemon = serve_isos(context), Daemon(context)
+    urls, daemon = _serve_isos(context), Daemon(context)
     replays = {it: Replay(context, it.name, tree, it.quirks) for it, tree in trees.items()}
     with daemon.connect() as api:
         api.create(SECRETS, hosts.bmc_secret(password=PASSWORD))

@@ -7,7 +7,7 @@ from harness.paths import INTEGRATION
 from harness.processes import output_of
 from harness.simulator import PASSWORD, USERNAME, Replay
 from recordings.answers import MACHINES, Machine
-from recordings.provisioning import provision, serve_isos
+from recordings.provisioning import provision
 
 PARTS = ("provision", "sushy")
 SHORT_PARTS = PARTS
@@ -22,21 +22,20 @@ def run(context: Context) -> None:
             provision(section, {machine: machine.tree for machine in MACHINES})
     if "sushy" in context.parts:
         with context.section("sushy") as section:
-            image = serve_isos(section)["FIRST"]
             for machine in MACHINES:
                 if machine.name in _SUSHY_MACHINES:
-                    boot_with_sushy(section, machine, image)
+                    boot_with_sushy(section, machine)
 
 
-def boot_with_sushy(context: Context, machine: Machine, image: str) -> None:
+def boot_with_sushy(context: Context, machine: Machine) -> None:
     """A client written elsewhere shows that the replay is a fair Redfish service."""
     python = install.pypi("sushy", "sushy==5.14.0") / "python"
     replay = Replay(context, machine.name, machine.tree)
     script = INTEGRATION / "recordings/sushy_client.py"
-    arguments = [replay.origin, USERNAME, PASSWORD, image]
+    arguments = [replay.origin, USERNAME, PASSWORD, replay.iso]
     said = output_of([python, script, *arguments], env={"no_proxy": "127.0.0.1"})
     expect_equal("what sushy read back", said.strip(), "On True")
     boots = wait_for("the boot", lambda: replay.report()["boots"], seconds=30)
-    expect_equal(f"the boots of {machine.name}", boots, [{"from": "iso", "label": "FIRST"}])
+    expect_equal(f"the boots of {machine.name}", boots, [{"from": "iso", "label": "SIMULATED"}])
     expect_equal("sessions left open", replay.report()["sessions"], 0)
     passed(f"{machine.name}: sushy logs in, inserts an ISO, boots it and logs out")

@@ -30,8 +30,8 @@ fn answer(content_type: &str, body: impl Into<Bytes>) -> Response<Bytes> {
 }
 
 #[tokio::test]
-async fn a_web_page_is_named_as_one() {
-    fails_and_recovers(answer("text/html", "<!DOCTYPE html><html><body>Sign in</body></html>"), "web page").await;
+async fn a_web_page_is_not_taken_for_json() {
+    fails_and_recovers(answer("text/html", "<!DOCTYPE html><html><body>Sign in</body></html>"), "JSON").await;
 }
 
 #[tokio::test]
