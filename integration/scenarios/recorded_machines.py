@@ -6,10 +6,11 @@ from harness.context import Context
 from harness.paths import INTEGRATION
 from harness.processes import output_of
 from harness.simulator import PASSWORD, USERNAME, Replay
+from recordings import tools
 from recordings.answers import MACHINES, Machine
 from recordings.provisioning import provision
 
-PARTS = ("provision", "sushy")
+PARTS = ("provision", "check", "record", "sushy")
 SHORT_PARTS = PARTS
 
 # An action on a shared device, an action under a manager, and a PATCH.
@@ -20,6 +21,15 @@ def run(context: Context) -> None:
     if "provision" in context.parts:
         with context.section("provision") as section:
             provision(section, {machine: machine.tree for machine in MACHINES})
+    if "check" in context.parts:
+        with context.section("check") as section:
+            for machine in MACHINES:
+                tools.check(section, machine)
+    if "record" in context.parts:
+        with context.section("record") as section:
+            recordings = {machine: tools.record(section, machine) for machine in MACHINES}
+        with context.section("replay") as section:
+            provision(section, recordings, anonymous=True)
     if "sushy" in context.parts:
         with context.section("sushy") as section:
             for machine in MACHINES:

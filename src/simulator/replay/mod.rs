@@ -19,7 +19,7 @@ pub use self::media::Mount;
 pub use self::reading::{document, read};
 pub use self::tree::{Tree, key};
 use self::tree::{has_action, target};
-use super::documents::{ROOT, SESSIONS};
+use super::documents::{ROOT, SESSIONS, SUBSCRIPTIONS};
 use super::quirks::Quirk;
 use super::reply::{Outcome, Reply};
 use super::state::{Power, Shared, State};
@@ -59,6 +59,8 @@ impl Replay {
             wanted
         } else if let Some(rest) = wanted.strip_prefix(&sessions).filter(|_| !sessions.is_empty()) {
             format!("{SESSIONS}{rest}")
+        } else if let Some(rest) = wanted.strip_prefix(&key(SUBSCRIPTIONS)) {
+            format!("{SUBSCRIPTIONS}{rest}")
         } else {
             path.to_owned()
         }
