@@ -19,6 +19,8 @@ use secrecy::SecretString;
 pub use self::access::{Access, CaBundle, Trust};
 pub use self::exchanges::{Exchange, ExchangeLog, Logged};
 pub use self::permit::Permit;
+use self::profiles::Profiles;
+pub use self::redfish::{Finding, Survey, Verdict};
 use crate::net::guard::NetworkGuard;
 use crate::net::trust::{self, TrustError};
 use crate::resources::fault::{Fault, FaultKind};
@@ -37,20 +39,21 @@ pub enum BmcSetupError {
 #[derive(Clone)]
 pub struct Bmcs {
     sessions: Arc<redfish::Sessions>,
+    profiles: Profiles,
 }
 
 impl Bmcs {
     /// Trusts the system's roots and the certificates in the bundle.
-    pub fn new(guard: NetworkGuard, ca_bundle_pem: Option<&[u8]>) -> Result<Self, BmcSetupError> {
+    pub fn new(guard: NetworkGuard, ca_bundle_pem: Option<&[u8]>, profiles: Profiles) -> Result<Self, BmcSetupError> {
         let verifying = trust::verifying(ca_bundle_pem).map_err(BmcSetupError::Trust)?;
         let trusting = trust::trusting().map_err(BmcSetupError::Trust)?;
         let http = redfish::Http::new(guard, verifying, trusting).map_err(BmcSetupError::Http)?;
-        Ok(Self { sessions: Arc::new(redfish::Sessions::new(http)) })
+        Ok(Self { sessions: Arc::new(redfish::Sessions::new(http)), profiles })
     }
 
     /// A fresh set of sessions, which changes machines only while the permit is valid.
     pub fn under(&self, permit: Permit) -> Self {
-        Self { sessions: Arc::new(self.sessions.under(permit)) }
+        Self { sessions: Arc::new(self.sessions.under(permit)), profiles: self.profiles.clone() }
     }
 
     /// Sends nothing: the first call that needs a login makes it.
@@ -63,7 +66,7 @@ impl Bmcs {
             );
             return Err(Fault::new(FaultKind::Access, message));
         }
-        Ok(Bmc { machine: redfish::Machine::new(&self.sessions, access)? })
+        Ok(Bmc { machine: redfish::Machine::new(&self.sessions, access, &self.profiles)? })
     }
 
     /// Ends every session, and allows no new one. Gives up on BMCs that take more than a few seconds.
@@ -132,6 +135,16 @@ impl Bmc {
     /// One that is already gone is success.
     pub async fn unsubscribe(&mut self, id: &str) -> Result<(), Fault> {
         self.machine.unsubscribe(id).await
+    }
+
+    /// The URL of the host's boot image, by which a slot that holds it is known.
+    pub fn expect_boot_image(&mut self, url: Option<&str>) {
+        self.machine.expect_boot_image(url);
+    }
+
+    /// The last refusal for want of a licence, once.
+    pub fn take_licence_notice(&self) -> Option<String> {
+        self.machine.take_licence_notice()
     }
 
     /// Lets the next call try a refused login again. A burst of these, from hosts that share the login, earns one try.

@@ -84,7 +84,8 @@ impl Daemon {
         let media_tls_address = ports.media_tls.local_addr()?;
 
         let guard = NetworkGuard::new(settings.allow_network.as_deref().unwrap_or_default());
-        let bmcs = Bmcs::new(guard.clone(), read_bundle(settings.bmc_ca_file.as_deref())?.as_deref())?;
+        let profiles = crate::bmc::profiles::Profiles::load(None)?;
+        let bmcs = Bmcs::new(guard.clone(), read_bundle(settings.bmc_ca_file.as_deref())?.as_deref(), profiles)?;
         let media = Media::open(MediaSettings {
             cache_dir: data_dir.path.join("cache"),
             cache_limit: settings.cache_limit.map_or(DEFAULT_CACHE_LIMIT, |size| size.0),

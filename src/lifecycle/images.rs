@@ -76,6 +76,8 @@ impl<'a> Pass<'a> {
             return Ok(attachment);
         }
         self.ensure_fetched(source)?;
+        // The reading says whether the URL must be an HTTPS one.
+        self.system()?;
         *self.progress.medium_mut(source.drive) = None;
         Err(self.attempt(Action::Attach(source.clone())))
     }
@@ -111,6 +113,11 @@ impl<'a> Pass<'a> {
             if self.intent(insert.activity()).is_some_and(|intent| intent.command != insert) {
                 self.confirm(insert.activity());
             }
+            let is_plain = attachment.source.delivery == Delivery::Http && attachment.url.starts_with("http:");
+            let system = self.system()?;
+            if is_plain && annotations::follows_bmc_to_https(&self.host.metadata, system) {
+                self.ensure_released(drive)?;
+            }
             return Err(self.pursue(insert)?);
         };
         // Some BMCs shorten or hide the URL. Whatever appears in a drive that we saw empty and then filled is ours.
@@ -141,6 +148,10 @@ impl<'a> Pass<'a> {
     pub(super) fn ensure_boot(&mut self, source: BootOverride, mode: Option<FirmwareMode>) -> Flow {
         let system = self.system()?;
         let mode = mode.filter(|wanted| system.firmware_mode.is_some_and(|current| current != *wanted));
+        // On some BMCs, setting the device flips the mode. That command has had its effect, and another must follow.
+        if mode.is_some() && self.was_acknowledged(Command::Boot(BootCommand { source, mode: None })) {
+            self.drop_intent(Activity::BootOverride);
+        }
         // A BMC may offer only one of Once and Continuous, and may show a new mode only after a boot.
         let agreed = self.intent(Activity::BootOverride).is_some_and(|intent| {
             intent.acknowledged && matches!(intent.command, Command::Boot(sent) if sent.source == source)

@@ -133,7 +133,7 @@ impl<'a> Pass<'a> {
     pub(super) fn check_abilities(&mut self, mode: BootMode) -> Flow {
         self.require_drive(Drive::Boot)?;
         if mode == BootMode::UefiSecureBoot && self.secure_boot()?.is_none() {
-            let message = "the BMC offers no secure boot setting; set spec.bootMode to UEFI";
+            let message = "the BMC offers no secure boot setting, which may need a licence; install that, or set spec.bootMode to UEFI";
             return Err(self.fail(Activity::SecureBoot, FaultKind::Refused, message));
         }
         Ok(())

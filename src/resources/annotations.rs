@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::machine::SystemReading;
 use super::meta::ObjectMeta;
 
 pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
@@ -84,6 +85,12 @@ pub fn detach(metadata: &ObjectMeta) -> Option<Detach> {
 pub fn boot_once(metadata: &ObjectMeta) -> Result<Option<bool>, String> {
     let parsed = metadata.annotation(BOOT_ONCE).map(str::parse).transpose();
     parsed.map_err(|_| format!(r#"annotation {BOOT_ONCE} must be "true" or "false""#))
+}
+
+/// Whether the BMC's need for HTTPS decides the delivery. The host's own annotation wins.
+pub fn follows_bmc_to_https(metadata: &ObjectMeta, reading: &SystemReading) -> bool {
+    metadata.annotation(IMAGE_DELIVERY).is_none()
+        && reading.profile.as_ref().is_some_and(|profile| profile.needs_https_images)
 }
 
 pub fn delivery(metadata: &ObjectMeta) -> Result<Delivery, String> {

@@ -61,7 +61,7 @@ pub struct RedfishQuirks {
     pub insert_parameters: Vec<InsertParameter>,
     /// Settings of the manager without which the machine does not see the virtual CD.
     pub media_attributes: BTreeMap<String, String>,
-    /// Replaces the usual remedy for a refused insert.
+    /// Added to the usual remedy for a refused insert.
     pub insert_remedy: Option<String>,
     /// Message ids which say that nothing was done, and that a later try may work.
     pub busy_messages: Vec<String>,
@@ -72,6 +72,10 @@ pub struct RedfishQuirks {
 impl RedfishQuirks {
     pub fn has(&self, quirk: Quirk) -> bool {
         self.quirks.contains(&quirk)
+    }
+
+    pub fn needs_manager(&self) -> bool {
+        self.has(Quirk::BootByImport) || !self.media_attributes.is_empty()
     }
 }
 

@@ -55,6 +55,10 @@ impl Rule {
             && allows(model, &bmc.model)
     }
 
+    pub fn names_firmware(&self) -> bool {
+        !self.0.firmware.is_empty()
+    }
+
     pub fn system_keys(&self) -> usize {
         [&self.0.vendor, &self.0.manufacturer, &self.0.model].iter().filter(|list| !list.is_empty()).count()
     }

@@ -82,6 +82,11 @@ impl Profiles {
         self.rules().any(|(profile, rule)| rule.fits_system(bmc) && (rule.system_keys() > 0 || !profile.is_built_in))
     }
 
+    /// Whether an update of the BMC could change the choice.
+    pub fn depend_on_firmware(&self, bmc: &Identity) -> bool {
+        self.rules().any(|(_, rule)| rule.names_firmware() && rule.fits_system(bmc))
+    }
+
     fn rules(&self) -> impl Iterator<Item = (&Arc<Profile>, &matching::Rule)> {
         self.0.values().flat_map(|profile| profile.rules.iter().map(move |rule| (profile, rule)))
     }

@@ -7,12 +7,25 @@ use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use super::json::Lenient;
-use super::request::Request;
+use super::request::{Effect, Request};
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::text;
 
-/// Standard message ids which say that nothing was done, and that a later try may work.
-const BUSY_IDS: [&str; 3] = ["ServiceTemporarilyUnavailable", "ServiceShuttingDown", "SessionLimitExceeded"];
+/// What BMCs put in a message or its id to say that nothing was done, and that a later try may work.
+const NOT_NOW: [&str; 10] = [
+    "temporarilyunavailable",
+    "serviceshuttingdown",
+    "sessionlimitexceeded",
+    "notready",
+    "isbusy",
+    "currentlyunable",
+    "alreadyrunning",
+    "inprogress",
+    "duringsystempost",
+    "forsystemstate",
+];
+const UNWANTED: [&str; 8] =
+    ["unknown", "notsupported", "unsupported", "notwritable", "readonly", "notinthelist", "notallowed", "unexpected"];
 const MAX_MESSAGES: usize = 16;
 
 pub struct Answer {
@@ -53,7 +66,7 @@ impl Answer {
         } else if status.is_success() || text.starts_with(['<', '{']) {
             Complaint::default()
         } else {
-            Complaint { said: shown(text, secrets), ..Complaint::default() }
+            Complaint { said: shown(text, secrets), details: text::quoted(text), ids: Vec::new() }
         };
         Self { status, headers, body, complaint }
     }
@@ -73,9 +86,18 @@ impl Answer {
     }
 
     /// Whether the BMC did nothing, and asks for patience.
-    pub fn is_busy(&self) -> bool {
-        matches!(self.status.as_u16(), 408 | 429 | 503)
-            || self.status.is_client_error() && BUSY_IDS.iter().any(|id| self.complaint.has_id(id))
+    pub fn is_busy(&self, request: &Request) -> bool {
+        let asks = self.complaint.says_any(&NOT_NOW) || self.complaint.is_listed_as_busy(request);
+        match self.status.as_u16() {
+            _ if self.complaint.names_licence() => false,
+            408 | 429 | 503 => true,
+            401 => false,
+            // Trying a login again would keep the account locked.
+            400..500 => asks && !self.complaint.says_any(&["locked"]),
+            // Whatever the words, a power command may have landed.
+            500.. => asks && request.effect != Effect::Power,
+            _ => false,
+        }
     }
 
     /// The status and the BMC's words.
@@ -93,16 +115,34 @@ impl Answer {
 
     /// Passes a success on, and puts anything else into words.
     pub fn accepted(self, bmc: &impl Display, request: &Request) -> Result<Self, Failure> {
+        let advice = self.complaint.listed_remedy(request);
+        let is_certain = request.effect != Effect::Power || self.status.is_client_error();
         let (kind, verb, remedy) = match self.status.as_u16() {
             200..300 => return Ok(self),
-            _ if self.is_busy() => (FaultKind::Transient, "is too busy", "restart the BMC if this lasts"),
+            400.. if is_certain && self.complaint.names_licence() => {
+                (FaultKind::Refused, "lacks the licence", "install that licence on the BMC")
+            }
+            408 | 429 | 503 => (FaultKind::Transient, "is too busy", "restart the BMC if this lasts"),
+            _ if self.is_busy(request) => (FaultKind::Transient, "is not ready", request.remedy),
             403 => (FaultKind::Refused, "refused", "check the account's role and the BMC's licence"),
             400..500 | 501 => (FaultKind::Refused, "refused", request.remedy),
+            500.. if is_certain && advice.is_some() => (FaultKind::Refused, "failed", request.remedy),
             _ if request.is_write() => (FaultKind::Unanswered, "may have failed", request.remedy),
             500.. => (FaultKind::Transient, "failed", request.remedy),
             _ => (FaultKind::Refused, "failed", request.remedy),
         };
+        let remedy = advice.as_deref().unwrap_or(remedy);
         Err(self.failure(kind, format!("BMC {bmc} {verb} to {} ({}); {remedy}", request.purpose, self.summary())))
+    }
+
+    /// Puts a task that has failed into words.
+    pub fn failed_task(&self, bmc: &impl Display, request: &Request) -> Failure {
+        // A task keeps its earlier messages, such as "in progress", so only a listed id means that it may work later.
+        let is_busy = request.effect != Effect::Power && self.complaint.is_listed_as_busy(request);
+        let (purpose, said) = (request.purpose, self.complaint.quotation());
+        let remedy = self.complaint.listed_remedy(request).unwrap_or_else(|| request.remedy.to_owned());
+        let kind = if is_busy { FaultKind::Transient } else { FaultKind::Refused };
+        self.failure(kind, format!("BMC {bmc} failed in its task to {purpose}{said}; {remedy}"))
     }
 }
 
@@ -138,13 +178,42 @@ impl Complaint {
         self.ids.iter().any(|own| own == id)
     }
 
+    /// Whether an id or a message has one of these, which are written in lower case and without spaces.
+    fn says_any(&self, phrases: &[&str]) -> bool {
+        // A URL that the BMC echoes says nothing.
+        let words = self.ids.iter().map(String::as_str).chain(self.details.split_whitespace());
+        let said = words.filter(|word| !word.contains("://")).collect::<String>().replace('-', "").to_lowercase();
+        phrases.iter().any(|phrase| said.contains(phrase))
+    }
+
+    pub fn names_licence(&self) -> bool {
+        self.says_any(&["licenc", "licens"])
+    }
+
+    pub fn names_full_sessions(&self) -> bool {
+        self.says_any(&["sessionlimit", "numberofsessions", "numberofusersessions"])
+    }
+
+    fn is_listed_as_busy(&self, request: &Request) -> bool {
+        request.quirks.is_some_and(|quirks| quirks.busy_messages.iter().any(|id| self.has_id(id)))
+    }
+
+    fn listed_remedy(&self, request: &Request) -> Option<String> {
+        self.ids.iter().find_map(|id| request.quirks?.remedies.get(id)).map(|remedy| text::quoted(remedy))
+    }
+
+    pub fn mentions(&self, parameter: &str) -> bool {
+        self.details.contains(parameter)
+    }
+
     /// Whether the BMC says that the request lacked this parameter.
     pub fn misses(&self, parameter: &str) -> bool {
-        let words = self.details.to_lowercase();
-        let lacks = self.ids.iter().any(|id| id.contains("Missing") || id == "GeneralError")
-            || words.contains("missing")
-            || words.contains("require");
-        lacks && self.details.contains(parameter)
+        self.mentions(parameter) && (self.has_id("GeneralError") || self.says_any(&["missing", "require"]))
+    }
+
+    /// Whether the BMC says that it does not take this parameter.
+    pub fn spurns(&self, parameter: &str) -> bool {
+        self.mentions(parameter) && self.says_any(&UNWANTED)
     }
 
     /// The BMC's words after a colon, or nothing.
@@ -167,12 +236,31 @@ impl Failure {
 
     /// The BMC has no such resource, or does not implement it.
     pub fn is_absent(&self) -> bool {
-        self.has_status(&[404, 405, 410, 501])
+        self.has_status(&[404, 405, 410, 501]) && !self.is_unlicensed()
+    }
+
+    pub fn is_unlicensed(&self) -> bool {
+        self.fault.kind == FaultKind::Refused && self.complaint.names_licence()
+    }
+
+    /// The BMC wants another `If-Match`, and did nothing.
+    pub fn objects_to_etag(&self) -> bool {
+        self.has_status(&[412, 428]) || self.has_status(&[400]) && self.complaint.says_any(&["precondition"])
+    }
+
+    /// The BMC refused an image for the scheme of its URL.
+    pub fn objects_to_scheme(&self) -> bool {
+        self.fault.kind == FaultKind::Refused
+            && !self.is_unlicensed()
+            && !self.complaint.says_any(&["missing"])
+            && self.complaint.says_any(&["protocol", "scheme", "https", "uriinunknownformat"])
     }
 
     /// The BMC did nothing because of what was asked, so another form of the request may work.
     pub fn is_rejection(&self) -> bool {
-        self.fault.kind == FaultKind::Refused && self.has_status(&[400, 404, 405, 415, 422, 501])
+        self.fault.kind == FaultKind::Refused
+            && self.has_status(&[400, 404, 405, 415, 422, 501])
+            && !self.is_unlicensed()
     }
 
     /// The BMC is in working order, but cannot show this one resource.

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::StatusCode;
+use http::{Method, StatusCode};
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::answer::{Answer, Failure, tolerate};
 use super::diagnosis::Breakdown;
 use super::json::{Lenient, canonical};
+use super::lessons::{IfMatch, Lessons, starting_with};
 use super::login::{LoginError, Root};
 use super::request::{Effect, Request};
 use super::session::{Sent, Session, Sessions};
+use crate::bmc::profiles::{Profile, RedfishQuirks};
 use crate::bmc::{Access, ExchangeLog};
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
@@ -25,6 +27,8 @@ const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_
 const RETRY_BUDGET: Duration = Duration::from_secs(2);
 const FIRST_TASK_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_TASK_PAUSE: Duration = Duration::from_secs(2);
+/// How long a new job may be missing from the BMC's list of tasks.
+const JOB_DELAY: Duration = Duration::from_secs(30);
 const MAX_READS_PER_HOST: usize = 4;
 const MAX_MEMBERS: usize = 2048;
 const MAX_PAGES: usize = 64;
@@ -38,10 +42,14 @@ pub struct Client {
     /// One read never waits for a shared turn, so hung BMCs cannot stall this host.
     own_read: Semaphore,
     writer: Arc<Mutex<()>>,
+    pub profile: Arc<Profile>,
+    lessons: parking_lot::Mutex<Lessons>,
+    /// The last refusal for want of a licence, since callers go on without some of what they ask for.
+    licence_notice: parking_lot::Mutex<Option<String>>,
 }
 
 impl Client {
-    pub fn new(sessions: &Arc<Sessions>, access: Access) -> Result<Self, Fault> {
+    pub fn new(sessions: &Arc<Sessions>, access: Access, profile: Arc<Profile>) -> Result<Self, Fault> {
         let session = sessions.join(&access)?;
         Ok(Self {
             exchanges: session.endpoint().show_logins_in(access.exchanges),
@@ -51,7 +59,26 @@ impl Client {
             reads: Semaphore::new(MAX_READS_PER_HOST),
             own_read: Semaphore::new(1),
             writer: Arc::default(),
+            profile,
+            lessons: parking_lot::Mutex::default(),
+            licence_notice: parking_lot::Mutex::default(),
         })
+    }
+
+    pub fn quirks(&self) -> &RedfishQuirks {
+        &self.profile.redfish
+    }
+
+    pub fn lessons(&self) -> Lessons {
+        self.lessons.lock().clone()
+    }
+
+    pub fn learn(&self, change: impl FnOnce(&mut Lessons)) {
+        change(&mut self.lessons.lock());
+    }
+
+    pub fn take_licence_notice(&self) -> Option<String> {
+        self.licence_notice.lock().take()
     }
 
     pub fn bmc(&self) -> &BmcAddress {
@@ -93,8 +120,10 @@ impl Client {
         if answer.body.is_object() {
             return Ok(answer);
         }
+        let is_page = answer.header("content-type").is_some_and(|kind| kind.contains("html"));
+        let what = if is_page { "a web page instead of JSON" } else { "something other than JSON" };
         let message = format!(
-            "BMC {} sent something other than JSON when asked to {purpose}; \
+            "BMC {} sent {what} when asked to {purpose}; \
              if this lasts, check spec.bmc.address or restart the BMC",
             self.bmc()
         );
@@ -160,29 +189,48 @@ impl Client {
         })
     }
 
-    /// Sends a PATCH with the ETag of an earlier reading. If the BMC objects to that, tries a fresh ETag, its strong
-    /// form, none, and `*`: each is the only one that some BMC takes.
+    /// Sends a PATCH with the ETag of an earlier reading.
     pub async fn patch(&self, request: &Request<'_>, etag: Option<&str>) -> Result<(), Failure> {
-        let objects = |result: &Result<Answer, Failure>| result.as_ref().is_err_and(|why| why.has_status(&[412, 428]));
-        let mut result = self.write(&Request { if_match: etag, ..request.clone() }).await;
-        if objects(&result) {
-            let fresh = self.get(request.link, request.purpose).await?.etag();
-            let strong = fresh.as_deref().map(|fresh| fresh.trim_start_matches("W/"));
-            let mut tried = vec![etag];
-            for if_match in [fresh.as_deref(), strong, None, Some("*")] {
-                if objects(&result) && !tried.contains(&if_match) {
-                    tried.push(if_match);
-                    result = self.write(&Request { if_match, ..request.clone() }).await;
+        self.write_if_match(request, request.link, etag).await
+    }
+
+    /// Posts an action of the resource. Few BMCs want its ETag for that.
+    pub async fn act(&self, request: &Request<'_>, resource: &str) -> Result<(), Failure> {
+        self.write_if_match(request, resource, None).await
+    }
+
+    /// If the BMC objects to `If-Match`, it has done nothing, and each form is tried with a fresh ETag.
+    async fn write_if_match(&self, request: &Request<'_>, resource: &str, etag: Option<&str>) -> Result<(), Failure> {
+        let is_patch = request.method == Method::PATCH;
+        let usual = match self.lessons() {
+            lessons if is_patch => lessons.patch_match.unwrap_or(IfMatch::Etag),
+            lessons => lessons.post_match.unwrap_or(IfMatch::Omitted),
+        };
+        let objects = |result: &Result<(), Failure>| result.as_ref().is_err_and(Failure::objects_to_etag);
+        let mut result = self.write(&Request { if_match: usual.header(etag), ..request.clone() }).await.map(drop);
+        if !objects(&result) {
+            return result;
+        }
+        let fresh = self.get(resource, request.purpose).await?.etag();
+        let mut tried = vec![usual.header(etag)];
+        for form in starting_with(usual, &IfMatch::ALL) {
+            let if_match = form.header(fresh.as_deref());
+            if objects(&result) && !tried.contains(&if_match) {
+                tried.push(if_match);
+                result = Box::pin(self.write(&Request { if_match, ..request.clone() })).await.map(drop);
+                if form != usual && !objects(&result) {
+                    self.learn(|it| *(if is_patch { &mut it.patch_match } else { &mut it.post_match }) = Some(form));
                 }
             }
         }
-        result.map(drop)
+        result
     }
 
     async fn follow_task(&self, task: &str, write: &Request<'_>) -> Result<Answer, Failure> {
         let purpose = write.purpose;
         let poll = Request::get(task, purpose).remedy(write.remedy).hiding(write.secrets);
         let mut pause = FIRST_TASK_PAUSE;
+        let mut expected_by = (write.effect == Effect::Job).then(|| Instant::now() + JOB_DELAY);
         loop {
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_TASK_PAUSE);
@@ -192,6 +240,8 @@ impl Client {
                 Err(failure) if failure.fault.kind == FaultKind::Refused && failure.has_status(&[400, 409, 422]) => {
                     return Err(failure);
                 }
+                Err(failure) if failure.is_absent() && expected_by.is_some_and(|by| Instant::now() < by) => continue,
+                Err(failure) if failure.has_status(&[429, 503]) && write.effect == Effect::Job => continue,
                 Err(failure) if failure.has_status(&[500]) => return Err(failure.with_kind(FaultKind::Unanswered)),
                 Err(_) => {
                     let what =
@@ -199,12 +249,13 @@ impl Client {
                     return Err(self.fault(FaultKind::Unanswered, what).into());
                 }
             };
+            expected_by = None;
             match task_succeeded(&answer) {
                 Some(true) => return Ok(answer),
                 Some(false) => {
-                    let what =
-                        format!("failed in its task to {purpose}{}; {}", answer.complaint.quotation(), write.remedy);
-                    return Err(self.fault(FaultKind::Refused, what).into());
+                    return Err(
+                        answer.failed_task(self.bmc(), &Request { quirks: Some(self.quirks()), ..write.clone() })
+                    );
                 }
                 None => pause = answer.retry_after().map_or(pause, |asked| asked.clamp(pause, LONGEST_TASK_PAUSE)),
             }
@@ -212,7 +263,7 @@ impl Client {
     }
 
     async fn send(&self, request: &Request<'_>) -> Result<Answer, Failure> {
-        let request = &Request { log: Some(&self.exchanges), ..request.clone() };
+        let request = &Request { log: Some(&self.exchanges), quirks: Some(self.quirks()), ..request.clone() };
         let mut budget = RETRY_BUDGET;
         let mut retries = 0;
         loop {
@@ -224,7 +275,13 @@ impl Client {
                     budget = budget.saturating_sub(pause);
                     retries += 1;
                 }
-                (_, Sent::Answered(answer)) => return answer.accepted(self.bmc(), request),
+                (_, Sent::Answered(answer)) => {
+                    return answer.accepted(self.bmc(), request).inspect_err(|failure| {
+                        if failure.is_unlicensed() {
+                            *self.licence_notice.lock() = Some(failure.fault.message.clone());
+                        }
+                    });
+                }
                 (_, Sent::Broke(breakdown)) => return Err(breakdown.fault(self.bmc(), request).into()),
             }
         }
@@ -233,14 +290,15 @@ impl Client {
     fn login_fault(&self, error: LoginError) -> Fault {
         match error {
             LoginError::Failed(fault) => fault,
-            LoginError::Refused(answer) => self.fault(
-                FaultKind::Access,
-                format!(
-                    "refused the login ({answer}); correct the username or password in Secret {}, \
+            LoginError::Refused(answer) => {
+                let place = if self.secret_name.is_empty() { "" } else { " in Secret " };
+                let what = format!(
+                    "refused the login ({answer}); correct the username or password{place}{}, \
                      and check that the account is not locked",
                     self.secret_name
-                ),
-            ),
+                );
+                self.fault(FaultKind::Access, what)
+            }
         }
     }
 }
@@ -250,7 +308,7 @@ fn retry_pause(request: &Request, sent: &Sent, retries: usize) -> Option<Duratio
     let pause = *RETRY_PAUSES.get(retries)?;
     match sent {
         _ if request.effect == Effect::Power => None,
-        Sent::Answered(answer) if answer.is_busy() => Some(answer.retry_after().unwrap_or_default().max(pause)),
+        Sent::Answered(answer) if answer.is_busy(request) => Some(answer.retry_after().unwrap_or_default().max(pause)),
         _ if request.is_write() => None,
         Sent::Answered(answer) => match answer.status.as_u16() {
             // Often permanent, for a part of the tree that the BMC cannot show.

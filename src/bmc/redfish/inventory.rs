@@ -9,18 +9,20 @@ use tokio::time::timeout;
 use super::Machine;
 use super::answer::{Answer, Failure, tolerate};
 use super::client::Client;
-use super::json::{Lenient, canonical};
-use super::system::serial_number_of;
+use super::disks::disks;
+use super::json::{Lenient, oem_parts, values, words};
+use super::system::{serial_number, serial_number_of};
+use crate::bmc::profiles::Quirk;
 use crate::resources::fault::{Fault, FaultKind};
-use crate::resources::hardware::{Bios, Cpu, Disk, DiskType, Firmware, HardwareDetails, Nic, SystemVendor};
+use crate::resources::hardware::{Bios, Cpu, Firmware, HardwareDetails, Nic, SystemVendor};
 use crate::resources::mac::Mac;
-use crate::resources::text;
 
-const PURPOSE: &str = "show its inventory";
+pub const PURPOSE: &str = "show its inventory";
 const INSPECTION_TIMEOUT: Duration = Duration::from_mins(5);
 
 impl Machine {
     pub async fn inspect(&mut self) -> Result<HardwareDetails, Fault> {
+        self.known_system().await?;
         let system = self.fetch_system().await?.1.body;
         timeout(INSPECTION_TIMEOUT, inventory(&self.client, &system)).await.unwrap_or_else(|_| {
             let seconds = INSPECTION_TIMEOUT.as_secs();
@@ -52,7 +54,7 @@ async fn inventory(client: &Client, system: &Value) -> Result<HardwareDetails, F
 }
 
 /// What `extract` finds in the members of a collection. One that the BMC cannot show has none.
-async fn collect<T: Send>(
+pub async fn collect<T: Send>(
     client: &Client,
     collection: &Value,
     extract: fn(String, &Answer) -> Option<T>,
@@ -69,6 +71,11 @@ async fn vendor(client: &Client, system: &Value) -> Result<SystemVendor, Failure
         serial_number: serial_number_of(document).unwrap_or_default(),
     };
     let mut vendor = of(system);
+    if (client.quirks().has(Quirk::SerialInSku) || sku_is_service_tag(system))
+        && let Some(tag) = serial_number(&system["SKU"])
+    {
+        vendor.serial_number = tag;
+    }
     // A chassis may hold many systems, so it speaks only for one that does not even name its maker.
     if vendor.manufacturer.is_empty()
         && let Some(chassis) = system["Links"]["Chassis"].links().first()
@@ -83,6 +90,13 @@ async fn vendor(client: &Client, system: &Value) -> Result<SystemVendor, Failure
         };
     }
     Ok(vendor)
+}
+
+/// Then the `SKU` is what the machine's label shows, and `SerialNumber` is only its board's.
+fn sku_is_service_tag(system: &Value) -> bool {
+    let Some(sku) = system["SKU"].text() else { return false };
+    let mut fields = oem_parts(system).flat_map(values).filter_map(Value::as_object).flatten();
+    fields.any(|(name, value)| name.ends_with("ServiceTag") && value.is(sku))
 }
 
 async fn memory(client: &Client, system: &Value) -> Result<Option<i64>, Failure> {
@@ -144,56 +158,11 @@ fn nic(interface: &Value) -> Option<Nic> {
     })
 }
 
-/// Storage and SimpleStorage describe the same disks, so the second counts only when the first has none.
-async fn disks(client: &Client, system: &Value) -> Result<Vec<Disk>, Failure> {
-    let drives = collect(client, &system["Storage"], |_, storage| Some(storage.body["Drives"].links())).await?;
-    let mut seen = HashSet::new();
-    let drives = drives.into_iter().flatten().filter(|link| seen.insert(canonical(link))).collect();
-    let disks = client.get_each(drives, PURPOSE, Failure::is_local, |_, drive| disk(&drive.body)).await?;
-    if disks.iter().any(Option::is_some) {
-        return Ok(disks.into_iter().flatten().collect());
-    }
-    let devices = |_, controller: &Answer| Some(controller.body["Devices"].items().iter().filter_map(disk).collect());
-    Ok(collect::<Vec<_>>(client, &system["SimpleStorage"], devices).await?.concat())
-}
-
-/// `None` for an empty bay, a backplane or the BMC's own virtual media.
-fn disk(drive: &Value) -> Option<Disk> {
-    let size_bytes = whole(&present(drive)?["CapacityBytes"])?;
-    let model = words(&drive["Model"]);
-    if ["virtual cd", "virtual hdisk", "virtual floppy"].iter().any(|name| model.to_lowercase().starts_with(name)) {
-        return None;
-    }
-    let kind = if drive["Protocol"].is("NVMe") || drive["Protocol"].is("PCIe") {
-        Some(DiskType::Nvme)
-    } else if drive["MediaType"].is("SSD") {
-        Some(DiskType::Ssd)
-    } else {
-        (drive["MediaType"].is("HDD") || drive["MediaType"].is("SMR")).then_some(DiskType::Hdd)
-    };
-    let wwn = drive["Identifiers"].items().iter().find(|identifier| identifier["DurableNameFormat"].is("NAA"));
-    Some(Disk {
-        name: words(if drive["Name"].text().is_some() { &drive["Name"] } else { &drive["Id"] }),
-        model,
-        vendor: words(&drive["Manufacturer"]),
-        serial_number: serial_number_of(drive).unwrap_or_default(),
-        size_bytes: Some(size_bytes),
-        rotational: kind.map(|kind| kind == DiskType::Hdd),
-        r#type: kind,
-        wwn: wwn.map(|identifier| words(&identifier["DurableName"])).unwrap_or_default(),
-        ..Disk::default()
-    })
-}
-
-fn present(part: &Value) -> Option<&Value> {
+pub fn present(part: &Value) -> Option<&Value> {
     (!part["Status"]["State"].is("Absent")).then_some(part)
 }
 
-fn words(field: &Value) -> String {
-    field.text().map(text::quoted).unwrap_or_default()
-}
-
-fn whole(field: &Value) -> Option<i64> {
+pub fn whole(field: &Value) -> Option<i64> {
     field.amount().map(|amount| amount as i64)
 }
 

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::resources::text;
+
 pub trait Lenient {
     /// Trimmed, and not empty.
     fn text(&self) -> Option<&str>;
@@ -64,6 +66,39 @@ impl Lenient for Value {
 /// Where to POST the action with this name, such as `#ComputerSystem.Reset`.
 pub fn action_target(document: &Value, name: &str) -> Option<String> {
     document["Actions"][name]["target"].text().map(str::to_owned)
+}
+
+/// The same for a vendor's action, under `Actions.Oem` or `Oem.*.Actions`, whose name has this ending.
+pub fn oem_action_target(document: &Value, ending: &str) -> Option<String> {
+    let own = &document["Actions"]["Oem"];
+    let places = [own].into_iter().chain(values(own)).chain(oem_parts(document).map(|oem| &oem["Actions"]));
+    let mut actions = places.filter_map(Value::as_object).flatten();
+    actions.find(|(name, _)| name.ends_with(ending))?.1["target"].text().map(str::to_owned)
+}
+
+/// What each vendor has put under `Oem`.
+pub fn oem_parts(document: &Value) -> impl Iterator<Item = &Value> {
+    values(&document["Oem"])
+}
+
+pub fn values(object: &Value) -> impl Iterator<Item = &Value> {
+    object.as_object().into_iter().flat_map(|object| object.values())
+}
+
+/// Where a resource takes the changes that apply later.
+pub fn settings_link(document: &Value) -> Option<String> {
+    document["@Redfish.Settings"]["SettingsObject"].link()
+}
+
+/// A field's text, fit to show.
+pub fn words(field: &Value) -> String {
+    field.text().map(text::quoted).unwrap_or_default()
+}
+
+/// Puts `CD2` before `CD10`.
+pub fn name_order(link: &str) -> (String, usize, String) {
+    let link = canonical(link);
+    (link.trim_end_matches(|character: char| character.is_ascii_digit()).to_owned(), link.len(), link)
 }
 
 /// A link in a form that can be compared: BMCs vary the case and the trailing slash, and some add their own origin.

@@ -15,8 +15,10 @@ use super::endpoint::{Credential, Endpoint, SERVICE_ROOT};
 use super::json::Lenient;
 use super::request::{Effect, Request};
 use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::text;
 
 const TOKEN_HEADER: &str = "x-auth-token";
+const MAX_VENDORS: usize = 8;
 
 pub struct Account {
     pub endpoint: Endpoint,
@@ -33,12 +35,14 @@ pub struct Ticket {
     revoked: AtomicBool,
 }
 
-/// The links that we need from the service root.
+/// What we need from the service root.
 #[derive(Clone)]
 pub struct Root {
     pub systems: String,
     pub managers: Option<String>,
     pub event_service: Option<String>,
+    /// Its `Vendor`, else the keys under its `Oem`.
+    pub vendors: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -79,6 +83,7 @@ impl Account {
             systems: document["Systems"].link().unwrap_or_else(|| format!("{SERVICE_ROOT}Systems")),
             managers: document["Managers"].link(),
             event_service: document["EventService"].link(),
+            vendors: vendors_of(&document),
         };
         let sessions = document["Links"]["Sessions"]
             .link()
@@ -98,7 +103,7 @@ impl Account {
         if answer.status == StatusCode::UNAUTHORIZED {
             return Err(LoginError::Refused(answer.summary()));
         }
-        if answer.is_busy() {
+        if answer.is_busy(&request) {
             answer.accepted(&self.endpoint.address, &request)?;
         }
         Ok(Ticket { credential: basic, root, session, revoked: false.into() })
@@ -150,7 +155,7 @@ impl Account {
         let body = json!({"UserName": self.username, "Password": self.password.expose_secret()});
         let request = Request::post(sessions, &body, "open a session").effect(Effect::None);
         let answer = self.send(&request, None).await?;
-        if answer.complaint.has_id("SessionLimitExceeded") {
+        if !answer.status.is_success() && answer.complaint.names_full_sessions() {
             let message = format!(
                 "BMC {} has no free session ({}); close other sessions on it, or wait until they expire",
                 self.endpoint.address,
@@ -160,7 +165,11 @@ impl Account {
         }
         match answer.status.as_u16() {
             300..400 | 404 | 405 | 501 => Ok(None),
-            400 | 401 | 403 if !answer.is_busy() => Err(LoginError::Refused(answer.summary())),
+            400.. if answer.complaint.names_licence() => {
+                let refusal = answer.accepted(&self.endpoint.address, &request);
+                Ok(Some(refusal.map_err(|failure| failure.with_kind(FaultKind::Access))?))
+            }
+            400 | 401 | 403 if !answer.is_busy(&request) => Err(LoginError::Refused(answer.summary())),
             _ => Ok(Some(answer.accepted(&self.endpoint.address, &request)?)),
         }
     }
@@ -178,4 +187,12 @@ impl Account {
         value.set_sensitive(true);
         Ok(Credential { name, value })
     }
+}
+
+fn vendors_of(root: &Value) -> Vec<String> {
+    if let Some(vendor) = root["Vendor"].text() {
+        return vec![text::quoted(vendor)];
+    }
+    let keys = root["Oem"].as_object().into_iter().flat_map(|oem| oem.keys());
+    keys.filter(|key| !key.contains('@')).take(MAX_VENDORS).map(|key| text::quoted(key)).collect()
 }

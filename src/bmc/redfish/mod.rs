@@ -1,4 +1,5 @@
-//! A Redfish client that follows links and adapts to what a BMC answers. It never asks who made the BMC.
+//! A Redfish client that follows links and adapts to what a BMC answers. Where answers give no sign, it asks
+//! the BMC's profile for named quirks, and never for a vendor.
 //!
 //! From the bottom: `endpoint` makes one HTTP exchange, `session` adds the login, `client` adds retries, paging, ETags
 //! and tasks, and the rest are the operations of a [`Machine`].
@@ -7,15 +8,23 @@ mod answer;
 mod boot;
 mod client;
 mod diagnosis;
+mod disks;
 mod endpoint;
 mod events;
+mod identity;
+mod import;
 mod inventory;
 mod json;
+mod lessons;
+mod loading;
 mod login;
 mod media;
+mod overriding;
 mod power;
 mod request;
 mod session;
+mod slots;
+mod survey;
 mod system;
 mod transcript;
 
@@ -25,9 +34,12 @@ pub use endpoint::Http;
 #[cfg(test)]
 pub use endpoint::guarded;
 pub use session::Sessions;
+pub use survey::{Finding, Survey, Verdict};
 
 use super::Access;
-use crate::resources::fault::Fault;
+use super::profiles::{Identity, Profiles};
+use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::text::quoted;
 
 /// One system on a BMC. It keeps links, never documents, and learns them on first use.
 pub struct Machine {
@@ -35,13 +47,54 @@ pub struct Machine {
     /// The system's path as the host's address gives it.
     named_path: Option<String>,
     system: Option<Arc<system::System>>,
-    slots: Option<media::Slots>,
+    profiles: Profiles,
+    is_pinned: bool,
+    identity: Option<Box<Identity>>,
+    manager: Option<Box<identity::Manager>>,
+    /// The profile depends on a manager that could not be read.
+    lacks_manager: bool,
+    imported: import::Imported,
+    slots: Option<slots::Slots>,
+    boot_image: Option<Box<str>>,
+    /// Slots that agreed to an eject, and have not read as empty since.
+    ejected: Vec<String>,
+    /// Whether the last reading told the caller that images must come over HTTPS.
+    has_asked_for_https: bool,
+    asked_for_remote_media: Option<tokio::time::Instant>,
 }
 
 impl Machine {
-    pub fn new(sessions: &Arc<Sessions>, access: Access) -> Result<Self, Fault> {
-        let named_path = access.address.system.clone();
-        Ok(Self { client: client::Client::new(sessions, access)?, named_path, system: None, slots: None })
+    pub fn new(sessions: &Arc<Sessions>, access: Access, profiles: &Profiles) -> Result<Self, Fault> {
+        let profile = match &access.profile {
+            None => profiles.generic(),
+            Some(name) => profiles.named(name).ok_or_else(|| {
+                let (name, known) = (quoted(name), profiles.names().join(", "));
+                let message =
+                    format!("there is no BMC profile \"{name}\"; pin one of {known}, or add it to --bmc-profiles");
+                Fault::new(FaultKind::Access, message)
+            })?,
+        };
+        Ok(Self {
+            named_path: access.address.system.clone(),
+            is_pinned: access.profile.is_some(),
+            client: client::Client::new(sessions, access, profile)?,
+            system: None,
+            profiles: profiles.clone(),
+            identity: None,
+            manager: None,
+            lacks_manager: false,
+            imported: import::Imported::default(),
+            slots: None,
+            boot_image: None,
+            ejected: Vec::new(),
+            has_asked_for_https: false,
+            asked_for_remote_media: None,
+        })
+    }
+
+    /// The last refusal for want of a licence, once.
+    pub fn take_licence_notice(&self) -> Option<String> {
+        self.client.take_licence_notice()
     }
 
     pub fn forget_refusal(&self) {

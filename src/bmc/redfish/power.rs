@@ -13,9 +13,9 @@ use crate::resources::machine::{Power, Reset};
 pub const RESET_ACTION: &str = "#ComputerSystem.Reset";
 
 pub struct PowerControl {
-    target: Option<String>,
+    pub target: Option<String>,
     /// Empty if the BMC does not list them.
-    reset_types: Vec<String>,
+    pub reset_types: Vec<String>,
 }
 
 impl PowerControl {
@@ -50,7 +50,8 @@ pub fn power_of(system: &Value) -> Power {
 
 impl Machine {
     pub async fn reset(&mut self, reset: Reset) -> Result<(), Fault> {
-        let power = &self.known_system().await?.power;
+        let system = self.known_system().await?;
+        let power = &system.power;
         let (reset_type, synonym, purpose) = match reset {
             Reset::On => ("On", Some("ForceOn"), "power the machine on"),
             Reset::ForceOff => ("ForceOff", None, "power the machine off"),
@@ -66,8 +67,14 @@ impl Machine {
         };
         let body = json!({"ResetType": reset_type});
         let request = Request::post(target, &body, purpose).effect(Effect::Power);
-        match self.client.write(&request.remedy("check the machine's power state and the BMC's log")).await {
-            Ok(_) => Ok(()),
+        match self.client.act(&request.remedy("check the machine's power state and the BMC's log"), &system.link).await
+        {
+            Ok(()) => {
+                if matches!(reset, Reset::ForceRestart | Reset::GracefulRestart) {
+                    self.imported.note_boot();
+                }
+                Ok(())
+            }
             // The command does not suit the power state, which is probably still changing.
             Err(failure) if failure.has_status(&[409]) => Err(failure.with_kind(FaultKind::Transient).into()),
             Err(failure) => Err(failure.into()),

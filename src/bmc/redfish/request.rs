@@ -6,11 +6,13 @@ use http::Method;
 use serde_json::Value;
 
 use crate::bmc::ExchangeLog;
+use crate::bmc::profiles::RedfishQuirks;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Some BMCs download the whole image before they answer.
 const TRANSFER_TIMEOUT: Duration = Duration::from_mins(10);
+const JOB_TIMEOUT: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
@@ -19,6 +21,8 @@ pub enum Effect {
     Write,
     /// A write during which the BMC may fetch an image.
     Transfer,
+    /// A write that starts a job, which may be slow even to appear.
+    Job,
     /// A write that is harmful when repeated.
     Power,
 }
@@ -36,6 +40,8 @@ pub struct Request<'a> {
     pub remedy: &'a str,
     /// Secrets that the BMC may echo.
     pub secrets: &'a [String],
+    /// Says what the BMC's own message ids mean. A login has none.
+    pub quirks: Option<&'a RedfishQuirks>,
     /// The log of the host that asks. A login or logout has none, and is shown to all who share the session.
     pub log: Option<&'a ExchangeLog>,
 }
@@ -52,6 +58,7 @@ impl<'a> Request<'a> {
             purpose,
             remedy,
             secrets: &[],
+            quirks: None,
             log: None,
         }
     }
@@ -90,6 +97,7 @@ impl<'a> Request<'a> {
             Effect::None => READ_TIMEOUT,
             Effect::Write | Effect::Power => WRITE_TIMEOUT,
             Effect::Transfer => TRANSFER_TIMEOUT,
+            Effect::Job => JOB_TIMEOUT,
         }
     }
 }

@@ -43,6 +43,7 @@ pub struct System {
     pub etag: Option<String>,
     pub power: PowerControl,
     pub boot: BootControl,
+    pub bios: Option<String>,
     pub secure_boot: Option<String>,
     pub virtual_media: Option<String>,
     pub managers: Vec<String>,
@@ -50,7 +51,9 @@ pub struct System {
 
 impl Machine {
     pub async fn read_system(&mut self) -> Result<SystemReading, Fault> {
-        Ok(self.refresh().await?.1)
+        let reading = self.refresh().await?.1;
+        self.has_asked_for_https = self.needs_https_images();
+        Ok(reading)
     }
 
     /// What the last reading showed, or a new one if there has been none.
@@ -64,30 +67,39 @@ impl Machine {
     async fn refresh(&mut self) -> Result<(Arc<System>, SystemReading), Fault> {
         let (link, answer) = self.fetch_system().await?;
         let document = &answer.body;
+        let managers = [document["Links"]["ManagedBy"].links(), document["Links"]["Managers"].links()].concat();
+        if self.identity.is_none() {
+            Box::pin(self.identify(document, &managers)).await?;
+        }
         let earlier = self.system.as_deref();
         let power = PowerControl::learn(&self.client, document, earlier.map(|system| &system.power)).await?;
         let boot = BootControl::learn(&self.client, document, earlier.map(|system| &system.boot)).await?;
+        let boot_override = match self.boots_by_import() {
+            true => Box::pin(self.read_imported_boot(power_of(document))).await,
+            false => boot.current,
+        };
         let reading = SystemReading {
             path: canonical(&document.link().unwrap_or_else(|| link.clone())),
             uuid: uuid_of(document),
+            // Never the SKU: hosts have stored this as their machine's identity.
             serial_number: serial_number_of(document),
             power: power_of(document),
             health: health_of(document),
-            boot_override: boot.current,
+            boot_override,
             firmware_mode: boot.mode,
             offers_graceful_shutdown: power.offers("GracefulShutdown"),
             offers_graceful_restart: power.offers("GracefulRestart"),
-            profile: None,
+            profile: Some(self.profile_in_use()),
         };
-        let links = &document["Links"];
         let system = Arc::new(System {
             link,
             etag: answer.etag(),
             power,
             boot,
+            bios: document["Bios"].link(),
             secure_boot: document["SecureBoot"].link(),
             virtual_media: document["VirtualMedia"].link(),
-            managers: [links["ManagedBy"].links(), links["Managers"].links()].concat(),
+            managers,
         });
         self.client.write_to(&reading.path);
         self.system = Some(system.clone());
@@ -102,7 +114,9 @@ impl Machine {
         };
         match self.client.get(&link, "show the system").await {
             Ok(answer) if is_system(&answer.body) => return Ok((link, answer)),
-            Err(failure) if failure.has_status(&[403]) => return Err(failure.with_kind(FaultKind::Access).into()),
+            Err(failure) if failure.has_status(&[403]) || failure.is_unlicensed() => {
+                return Err(failure.with_kind(FaultKind::Access).into());
+            }
             Err(failure) if !failure.is_rejection() && !failure.is_absent() => return Err(failure.into()),
             Ok(_) | Err(_) => (self.system, self.slots) = (None, None),
         }
@@ -158,7 +172,8 @@ fn is_system(document: &Value) -> bool {
 }
 
 fn health_of(document: &Value) -> Option<Health> {
-    let health = &document["Status"]["Health"];
+    let status = &document["Status"];
+    let health = if status["Health"].text().is_some() { &status["Health"] } else { &status["HealthRollup"] };
     let names = [("OK", Health::Ok), ("Warning", Health::Warning), ("Critical", Health::Critical)];
     names.into_iter().find_map(|(name, value)| health.is(name).then_some(value))
 }
@@ -169,7 +184,11 @@ fn uuid_of(document: &Value) -> Option<String> {
 }
 
 pub fn serial_number_of(document: &Value) -> Option<String> {
-    let serial = text::quoted(document["SerialNumber"].text()?);
+    serial_number(&document["SerialNumber"])
+}
+
+pub fn serial_number(field: &Value) -> Option<String> {
+    let serial = text::quoted(field.text()?);
     (!is_one_character(&serial) && !PLACEHOLDER_SERIALS.contains(&&*serial.to_lowercase())).then_some(serial)
 }
 

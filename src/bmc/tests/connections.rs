@@ -33,7 +33,7 @@ async fn read_behind(
     let server = Listener::start(Some(Arc::new(config.unwrap()).into()), document).await.unwrap();
     let trust = if verify_tls { Trust::Usual } else { Trust::Unchecked };
     let access = Access { trust, ..access(&format!("redfish://{}/sys", server.address())) };
-    Bmcs::new(loopback(), bundle.map(str::as_bytes)).unwrap().connect(access)?.read_system().await
+    Bmcs::new(loopback(), bundle.map(str::as_bytes), built_in()).unwrap().connect(access)?.read_system().await
 }
 
 #[tokio::test]
@@ -71,7 +71,7 @@ async fn a_trusted_certificate_must_name_the_bmc_and_be_current() {
 
 #[test]
 fn a_bundle_without_usable_certificates_is_refused() {
-    let problem = |pem: &str| Bmcs::new(loopback(), Some(pem.as_bytes())).err().unwrap().to_string();
+    let problem = |pem: &str| Bmcs::new(loopback(), Some(pem.as_bytes()), built_in()).err().unwrap().to_string();
     assert!(problem("").contains("no certificate"));
     assert!(problem(&KeyPair::generate().unwrap().serialize_pem()).contains("no certificate"));
     assert!(problem("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n").contains("certificate 1"));
@@ -116,7 +116,7 @@ async fn a_refused_connection_is_transient_and_reads_the_same_each_time() {
 #[tokio::test]
 async fn a_bmc_outside_the_allowed_networks_gets_no_request() {
     let (simulator, _) = simulated().await;
-    let bmcs = Bmcs::new(NetworkGuard::new(&["127.9.0.0/16".parse().unwrap()]), None).unwrap();
+    let bmcs = Bmcs::new(NetworkGuard::new(&["127.9.0.0/16".parse().unwrap()]), None, built_in()).unwrap();
     for host in ["127.0.0.1", "localhost"] {
         let mut bmc = bmcs.connect(access(&simulator.address(0).replace("127.0.0.1", host))).unwrap();
         let fault = bmc.read_system().await.unwrap_err();

@@ -26,7 +26,11 @@ fn loopback() -> NetworkGuard {
 }
 
 fn bmcs() -> Bmcs {
-    Bmcs::new(loopback(), None).unwrap()
+    Bmcs::new(loopback(), None, built_in()).unwrap()
+}
+
+fn built_in() -> Profiles {
+    Profiles::load(None).unwrap()
 }
 
 fn access(address: &str) -> Access {

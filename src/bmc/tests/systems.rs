@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::scripted::*;
 use super::*;
-use crate::resources::machine::{Health, Power};
+use crate::resources::machine::{Health, Power, ProfileInUse};
 use crate::simulator::ImageServer;
 
 #[tokio::test]
@@ -18,7 +18,12 @@ async fn a_machine_boots_an_iso_and_a_routine_poll_is_one_request() {
         firmware_mode: Some(FirmwareMode::Uefi),
         offers_graceful_shutdown: true,
         offers_graceful_restart: true,
-        profile: None,
+        profile: Some(ProfileInUse {
+            name: "generic".into(),
+            evidence: "the standard alone".into(),
+            pinned: false,
+            needs_https_images: false,
+        }),
     };
     assert_eq!(bmc.read_system().await.as_ref(), Ok(&expected));
     assert_eq!(bmc.read_drive(Drive::Boot).await, Ok(DriveReading::Empty));

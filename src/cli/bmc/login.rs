@@ -55,7 +55,7 @@ impl Login {
     }
 
     pub fn bmcs(&self) -> Result<Bmcs> {
-        Ok(Bmcs::new(self.guard(), None)?)
+        Ok(Bmcs::new(self.guard(), None, crate::bmc::profiles::Profiles::load(None)?)?)
     }
 
     /// May ask for the password.

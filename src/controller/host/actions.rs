@@ -8,12 +8,13 @@ use super::HostTask;
 use super::inputs::Inputs;
 use crate::bmc::Bmc;
 use crate::controller::attachments::{Served, media_source};
-use crate::controller::{Shared, host};
-use crate::lifecycle::{self, Action, Attachment, Fetch, FetchProgress, ImageSource, Outcome, Seen, Wait};
+use crate::controller::{Shared, events, host};
+use crate::lifecycle::{self, Action, Attachment, Fetch, FetchProgress, HostEvent, ImageSource, Outcome, Seen, Wait};
 use crate::media::{FetchState, Media};
-use crate::resources::annotations::Delivery;
+use crate::resources::annotations::{self, Delivery};
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::host::BareMetalHost;
+use crate::resources::machine::Drive;
 use crate::resources::progress::{Command, Machine};
 use crate::store::{Key, Part, StoreError};
 
@@ -53,6 +54,13 @@ impl HostTask {
             }
             _ => {}
         }
+        // A failure names the licence by itself. A reading that went on without something does not.
+        if let Some(message) = self.bmc.as_ref().and_then(|(_, bmc)| bmc.take_licence_notice())
+            && matches!(outcome, Outcome::Done)
+        {
+            let event = HostEvent { reason: "BmcLicenceMissing", message, warning: true };
+            events::publish(&*self.shared.store, &inputs.host, event).await;
+        }
         self.seen.record(action, outcome);
         Ok(())
     }
@@ -91,7 +99,9 @@ impl HostTask {
             (Delivery::Direct | Delivery::DirectUnchecked, ..) => (source.url.clone(), None),
             (delivery, Some(image), Some(access)) => {
                 let token = Media::new_token();
-                match self.shared.media.url(&token, &access.address, delivery == Delivery::Https).await {
+                let needs_https = |reading| annotations::follows_bmc_to_https(&inputs.host.metadata, reading);
+                let https = delivery == Delivery::Https || self.seen.system.as_ref().is_some_and(needs_https);
+                match self.shared.media.url(&token, &access.address, https).await {
                     Ok(url) => (url, Some(Served { token, digest: image.digest().to_owned() })),
                     Err(fault) => return Ok(Outcome::Failed(fault)),
                 }
@@ -169,6 +179,7 @@ fn time_limit(action: &Action) -> Duration {
 }
 
 async fn request(bmc: &mut Bmc, action: &Action, inputs: &Inputs, seen: &mut Seen) -> Result<(), Fault> {
+    bmc.expect_boot_image(inputs.attachments[Drive::Boot].as_ref().map(|attachment| &*attachment.url));
     match *action {
         Action::ReadSystem => seen.system = Some(bmc.read_system().await?),
         Action::ReadDrive(drive) => seen.drives[drive] = Some(bmc.read_drive(drive).await?),
