@@ -8,10 +8,13 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
 use super::ExchangeLog;
+use super::profiles::{Profile, Profiles};
 use super::weak_map::WeakMap;
 use crate::net::trust::{self, TrustError};
 use crate::resources::bmc_address::BmcAddress;
+use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::fingerprint::Fingerprint;
+use crate::resources::text::quoted;
 
 #[derive(Clone, Debug)]
 pub struct Access {
@@ -24,6 +27,18 @@ pub struct Access {
     /// The Secret that holds the login, for messages. Empty for a login from the command line.
     pub secret_name: String,
     pub exchanges: ExchangeLog,
+}
+
+impl Access {
+    pub(super) fn pinned_profile(&self, profiles: &Profiles) -> Result<Option<Arc<Profile>>, Fault> {
+        let Some(name) = &self.profile else { return Ok(None) };
+        profiles.named(name).map(Some).ok_or_else(|| {
+            let (name, known) = (quoted(name), profiles.names().join(", "));
+            let message =
+                format!("there is no BMC profile \"{name}\"; pin one of {known}, or add it to --bmc-profiles");
+            Fault::new(FaultKind::Access, message)
+        })
+    }
 }
 
 impl PartialEq for Access {

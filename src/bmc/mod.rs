@@ -5,7 +5,9 @@
 
 mod access;
 mod exchanges;
+mod ipmi;
 mod permit;
+mod placeholders;
 pub mod profiles;
 mod redfish;
 #[cfg(test)]
@@ -18,6 +20,7 @@ use secrecy::SecretString;
 
 pub use self::access::{Access, CaBundle, Trust};
 pub use self::exchanges::{Exchange, ExchangeLog, Logged};
+pub use self::ipmi::{BootCaveats, BootChoice, BootDevice, Survey as IpmiSurvey};
 pub use self::permit::Permit;
 use self::profiles::Profiles;
 pub use self::redfish::{Finding, Survey, Verdict};
@@ -39,6 +42,7 @@ pub enum BmcSetupError {
 #[derive(Clone)]
 pub struct Bmcs {
     sessions: Arc<redfish::Sessions>,
+    ipmi: Arc<ipmi::Sessions>,
     profiles: Profiles,
 }
 
@@ -47,79 +51,88 @@ impl Bmcs {
     pub fn new(guard: NetworkGuard, ca_bundle_pem: Option<&[u8]>, profiles: Profiles) -> Result<Self, BmcSetupError> {
         let verifying = trust::verifying(ca_bundle_pem).map_err(BmcSetupError::Trust)?;
         let trusting = trust::trusting().map_err(BmcSetupError::Trust)?;
+        let ipmi = Arc::new(ipmi::Sessions::new(guard.clone()));
         let http = redfish::Http::new(guard, verifying, trusting).map_err(BmcSetupError::Http)?;
-        Ok(Self { sessions: Arc::new(redfish::Sessions::new(http)), profiles })
+        Ok(Self { sessions: Arc::new(redfish::Sessions::new(http)), ipmi, profiles })
     }
 
     /// A fresh set of sessions, which changes machines only while the permit is valid.
     pub fn under(&self, permit: Permit) -> Self {
-        Self { sessions: Arc::new(self.sessions.under(permit)), profiles: self.profiles.clone() }
+        let (sessions, ipmi) = (self.sessions.under(permit.clone()), self.ipmi.under(permit));
+        Self { sessions: Arc::new(sessions), ipmi: Arc::new(ipmi), profiles: self.profiles.clone() }
     }
 
     /// Sends nothing: the first call that needs a login makes it.
     pub fn connect(&self, access: Access) -> Result<Bmc, Fault> {
-        if !access.address.driver.is_redfish() {
-            let message = format!(
-                "BMC {} has an IPMI address, and this version of metald speaks only Redfish; \
-                 use a redfish-virtualmedia:// address in spec.bmc.address",
-                access.address
-            );
-            return Err(Fault::new(FaultKind::Access, message));
-        }
-        Ok(Bmc { machine: redfish::Machine::new(&self.sessions, access, &self.profiles)? })
+        Ok(Bmc(match access.address.driver.is_redfish() {
+            true => Protocol::Redfish(Box::new(redfish::Machine::new(&self.sessions, access, &self.profiles)?)),
+            false => Protocol::Ipmi(ipmi::Machine::new(&self.ipmi, access, &self.profiles)?),
+        }))
     }
 
     /// Ends every session, and allows no new one. Gives up on BMCs that take more than a few seconds.
     pub async fn log_out_all(&self) {
-        self.sessions.end_all().await;
+        tokio::join!(self.sessions.end_all(), self.ipmi.end_all());
     }
 }
 
 /// One host's way to its machine. Dropping it has the effect of `close`, in the background.
-pub struct Bmc {
-    machine: redfish::Machine,
+pub struct Bmc(Protocol);
+
+enum Protocol {
+    Redfish(Box<redfish::Machine>),
+    Ipmi(ipmi::Machine),
 }
 
 impl Bmc {
     pub async fn read_system(&mut self) -> Result<SystemReading, Fault> {
-        self.machine.read_system().await
+        match &mut self.0 {
+            Protocol::Redfish(machine) => machine.read_system().await,
+            Protocol::Ipmi(machine) => machine.read_system().await,
+        }
     }
 
     pub async fn read_drive(&mut self, drive: Drive) -> Result<DriveReading, Fault> {
-        self.machine.read_drive(drive).await
+        let Protocol::Redfish(machine) = &mut self.0 else { return Ok(DriveReading::Missing) };
+        machine.read_drive(drive).await
     }
 
     /// Whether the next boot is a secure one. `None` if the BMC does not say.
     pub async fn read_secure_boot(&mut self) -> Result<Option<bool>, Fault> {
-        self.machine.read_secure_boot().await
+        let Protocol::Redfish(machine) = &mut self.0 else { return Ok(None) };
+        machine.read_secure_boot().await
     }
 
     /// Leaves out the parts that the BMC cannot show, but fails if the BMC is busy or out of reach.
     pub async fn inspect(&mut self) -> Result<HardwareDetails, Fault> {
-        Box::pin(self.machine.inspect()).await
+        Box::pin(self.redfish("an inspection")?.inspect()).await
     }
 
     pub async fn reset(&mut self, reset: Reset) -> Result<(), Fault> {
-        self.machine.reset(reset).await
+        match &mut self.0 {
+            Protocol::Redfish(machine) => machine.reset(reset).await,
+            Protocol::Ipmi(machine) => machine.reset(reset).await,
+        }
     }
 
     /// The drive must be empty.
     pub async fn insert(&mut self, drive: Drive, url: &str) -> Result<(), Fault> {
-        self.machine.insert(drive, url).await
+        self.redfish("virtual media")?.insert(drive, url).await
     }
 
     /// An empty or missing drive is success.
     pub async fn eject(&mut self, drive: Drive) -> Result<(), Fault> {
-        self.machine.eject(drive).await
+        let Protocol::Redfish(machine) = &mut self.0 else { return Ok(()) };
+        machine.eject(drive).await
     }
 
     /// `CdAlways` becomes `CdOnce` on a BMC that cannot keep an override. Give a mode only when it must change.
     pub async fn set_boot(&mut self, wanted: BootOverride, mode: Option<FirmwareMode>) -> Result<(), Fault> {
-        self.machine.set_boot(wanted, mode).await
+        self.redfish("virtual media")?.set_boot(wanted, mode).await
     }
 
     pub async fn set_secure_boot(&mut self, enabled: bool) -> Result<(), Fault> {
-        self.machine.set_secure_boot(enabled).await
+        self.redfish("secure boot")?.set_secure_boot(enabled).await
     }
 
     /// Returns the subscription's id. An equal subscription is reused, so a repeat is harmless.
@@ -129,31 +142,62 @@ impl Bmc {
         context: &str,
         headers: &[(String, SecretString)],
     ) -> Result<String, Fault> {
-        self.machine.subscribe(destination, context, headers).await
+        self.redfish("an event subscription")?.subscribe(destination, context, headers).await
     }
 
     /// One that is already gone is success.
     pub async fn unsubscribe(&mut self, id: &str) -> Result<(), Fault> {
-        self.machine.unsubscribe(id).await
+        self.redfish("an event subscription")?.unsubscribe(id).await
+    }
+
+    /// Confirmed by a reading, unlike other writes. Only for IPMI.
+    pub async fn set_boot_device(&mut self, choice: BootChoice) -> Result<BootCaveats, Fault> {
+        let Protocol::Ipmi(machine) = &mut self.0 else {
+            return Err(Fault::new(FaultKind::Refused, "choosing a boot device needs an ipmi:// address"));
+        };
+        machine.set_boot_device(choice).await
+    }
+
+    /// Changes nothing. `None` for a Redfish address.
+    pub async fn survey_ipmi(&mut self) -> Option<Result<IpmiSurvey, Fault>> {
+        let Protocol::Ipmi(machine) = &mut self.0 else { return None };
+        Some(machine.survey().await)
     }
 
     /// The URL of the host's boot image, by which a slot that holds it is known.
     pub fn expect_boot_image(&mut self, url: Option<&str>) {
-        self.machine.expect_boot_image(url);
+        if let Protocol::Redfish(machine) = &mut self.0 {
+            machine.expect_boot_image(url);
+        }
     }
 
     /// The last refusal for want of a licence, once.
     pub fn take_licence_notice(&self) -> Option<String> {
-        self.machine.take_licence_notice()
+        let Protocol::Redfish(machine) = &self.0 else { return None };
+        machine.take_licence_notice()
     }
 
     /// Lets the next call try a refused login again. A burst of these, from hosts that share the login, earns one try.
     pub fn forget_refusal(&self) {
-        self.machine.forget_refusal();
+        match &self.0 {
+            Protocol::Redfish(machine) => machine.forget_refusal(),
+            Protocol::Ipmi(machine) => machine.forget_refusal(),
+        }
     }
 
     /// Logs out if no other host uses the session.
     pub async fn close(self) {
-        self.machine.close().await;
+        match self.0 {
+            Protocol::Redfish(machine) => machine.close().await,
+            Protocol::Ipmi(machine) => machine.close().await,
+        }
+    }
+
+    /// `what` is the thing that IPMI lacks, for the message.
+    fn redfish(&mut self, what: &str) -> Result<&mut redfish::Machine, Fault> {
+        match &mut self.0 {
+            Protocol::Redfish(machine) => Ok(machine),
+            Protocol::Ipmi(machine) => Err(machine.lacks(what)),
+        }
     }
 }

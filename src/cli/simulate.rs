@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::{Table, note, print};
 use crate::files::write_private;
+use crate::simulator::ipmi::{IpmiBmc, IpmiOptions};
 use crate::simulator::{ImageServer, Options, Quirk, REPORT, SimulatedBmc, Tree};
 
 /// Run simulated machines until Ctrl-C, and print a manifest for them
@@ -31,7 +32,7 @@ pub struct Simulate {
     /// Delay each request by this long, such as 200ms or 3s
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = duration)]
     latency: Duration,
-    /// Answer this share of requests with a 503 or a dropped connection
+    /// Answer this share of requests with a 503 or a dropped connection; with --ipmi, lose this share of packets
     #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = value_parser!(u8).range(..=100))]
     flaky: u8,
     /// Decides which requests fail
@@ -43,6 +44,9 @@ pub struct Simulate {
     /// Serve HTTPS, with a self-signed certificate
     #[arg(long)]
     tls: bool,
+    /// Speak IPMI, not Redfish. Such machines can be powered, but boot nothing
+    #[arg(long, conflicts_with_all = ["replay", "quirk", "tls"])]
+    ipmi: bool,
     /// Write the manifest to this file, once every BMC is up, and not to standard output
     #[arg(long, value_name = "FILE")]
     manifest: Option<PathBuf>,
@@ -66,14 +70,19 @@ impl Simulate {
             // Whoever can log in can have a machine fetch a URL.
             options.password = hex::encode(rand::random::<[u8; 10]>());
         }
-        let mut bmcs = Vec::new();
+        let (mut bmcs, mut ipmi_bmcs) = (Vec::new(), Vec::new());
         for number in 0..self.machines {
-            bmcs.push(self.start(number, options.clone()).await?);
+            match self.ipmi {
+                true => ipmi_bmcs.push(self.start_ipmi(number, &options).await?),
+                false => bmcs.push(self.start(number, options.clone()).await?),
+            }
         }
         let images = ImageServer::start().await?;
         let iso = images.add_iso("SIMULATED");
 
         let hosts = bmcs.iter().map(|bmc| self.objects(bmc.socket_address(), &bmc.address(0), &options));
+        let hosts =
+            hosts.chain(ipmi_bmcs.iter().map(|bmc| self.objects(bmc.socket_address(), &bmc.address(), &options)));
         let documents = hosts.flatten().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(&object)?)));
         let manifest = documents.collect::<Result<String>>()?;
         match &self.manifest {
@@ -82,21 +91,47 @@ impl Simulate {
             }
             None => print(&manifest)?,
         }
-        note(format!("Running until Ctrl-C. An ISO to boot is at {iso}"));
-        note(format!("Each BMC tells what its machine did, to the same login, as at {}{REPORT}", bmcs[0].origin()));
+        if let Some(first) = bmcs.first() {
+            note(format!("Running until Ctrl-C. An ISO to boot is at {iso}"));
+            note(format!("Each BMC tells what its machine did, to the same login, as at {}{REPORT}", first.origin()));
+        } else {
+            note("Running until Ctrl-C");
+        }
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         Ok(())
     }
 
-    async fn start(&self, number: u16, mut options: Options) -> Result<SimulatedBmc> {
-        options.listen = self.listen;
-        // A fixed address keeps its machine across restarts, so that its host need not be made anew.
-        let mut identity = rand::random();
-        if self.listen.port() != 0 {
-            let port = self.listen.port().checked_add(number).context("--listen leaves too few ports")?;
-            options.listen.set_port(port);
-            identity = crate::simulator::hash(options.listen);
+    /// A BMC's address and its machine's identity. A fixed address keeps its machine across restarts, so that its
+    /// host need not be made anew.
+    fn place(&self, number: u16) -> Result<(SocketAddr, u64)> {
+        if self.listen.port() == 0 {
+            return Ok((self.listen, rand::random()));
         }
+        let mut address = self.listen;
+        address.set_port(address.port().checked_add(number).context("--listen leaves too few ports")?);
+        Ok((address, crate::simulator::hash(address)))
+    }
+
+    async fn start_ipmi(&self, number: u16, login: &Options) -> Result<IpmiBmc> {
+        let (listen, identity) = self.place(number)?;
+        let uuid = uuid::Builder::from_random_bytes(u128::from(identity).to_le_bytes()).into_uuid();
+        let options = IpmiOptions {
+            listen,
+            username: login.username.clone(),
+            password: login.password.clone(),
+            guid: Some(uuid.to_bytes_le()),
+            seed: self.seed.wrapping_add(number.into()),
+            ..IpmiOptions::default()
+        };
+        let bmc =
+            IpmiBmc::start(options).await.with_context(|| format!("cannot start BMC {} on {listen}", number + 1))?;
+        bmc.set_faults(|faults| (faults.delay, faults.loss) = (self.latency, f64::from(self.flaky) / 100.0));
+        Ok(bmc)
+    }
+
+    async fn start(&self, number: u16, mut options: Options) -> Result<SimulatedBmc> {
+        let identity;
+        (options.listen, identity) = self.place(number)?;
         let tree = self.replay.as_deref().map_or_else(|| Ok(Tree::standard(identity)), Tree::load)?;
         let address = options.listen;
         let started = SimulatedBmc::replay(options, tree, &self.quirk).await;

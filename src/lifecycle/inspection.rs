@@ -50,6 +50,13 @@ impl<'a> Pass<'a> {
             self.set_condition(INSPECTED, true, "Stored", "the inventory comes from the stored HardwareData");
             return Ok(self.enter(State::Preparing));
         }
+        if self.driver().is_some_and(|driver| !driver.is_redfish()) {
+            let message = "the machine was not inspected, because over IPMI that needs an agent and metald has none; \
+                           a Redfish address needs no agent";
+            self.event("InspectionSkipped", message);
+            self.set_condition(INSPECTED, false, "NoAgent", message);
+            return Ok(self.enter(State::Preparing));
+        }
 
         self.system()?;
         let inventory = self.facts.seen.inventory.as_ref().ok_or_else(|| self.attempt(Action::Inspect))?;

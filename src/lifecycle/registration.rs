@@ -56,7 +56,7 @@ impl<'a> Pass<'a> {
         self.driver().is_some_and(Driver::has_virtual_media)
     }
 
-    fn driver(&self) -> Option<Driver> {
+    pub(super) fn driver(&self) -> Option<Driver> {
         self.spec.bmc_address().parse::<BmcAddress>().ok().map(|address| address.driver)
     }
 

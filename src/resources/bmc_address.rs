@@ -1,7 +1,6 @@
 //! `spec.bmc.address`: which protocol, which BMC and which of its systems.
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::str::FromStr;
 
 use url::{Host, Url};
@@ -39,6 +38,8 @@ pub struct BmcAddress {
     pub tls: bool,
     /// The system's path, without a trailing slash. `None` means the BMC's only system.
     pub system: Option<String>,
+    /// An IPMI address's `?privilegelevel=`. Metal3 admits any value, so it is checked only when it is used.
+    pub privilege_level: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -94,7 +95,11 @@ impl FromStr for BmcAddress {
         let system = Some(url.path().trim_end_matches('/'))
             .filter(|path| driver.is_redfish() && !path.is_empty() && *path != "/redfish/v1")
             .map(str::to_owned);
-        Ok(Self { driver, host, port: url.port().unwrap_or(usual_port), tls, system })
+        let privilege_level = url.query_pairs().find_map(|(key, level)| {
+            let is_level = !driver.is_redfish() && key.eq_ignore_ascii_case("privilegelevel") && !level.is_empty();
+            is_level.then(|| level.into_owned())
+        });
+        Ok(Self { driver, host, port: url.port().unwrap_or(usual_port), tls, system, privilege_level })
     }
 }
 
@@ -102,9 +107,9 @@ fn split_scheme(address: &str) -> (&str, &str) {
     if let Some(parts) = address.split_once("://") {
         return parts;
     }
-    let is_bare = address.starts_with('[') || address.parse::<SocketAddr>().is_ok();
+    let is_port = |rest: &str| rest.split(['/', '?']).next().is_some_and(|port| port.parse::<u16>().is_ok());
     match address.split_once(':') {
-        Some((scheme, rest)) if !is_bare && rest.parse::<u16>().is_err() => (scheme, rest),
+        Some((scheme, rest)) if !address.starts_with('[') && !is_port(rest) => (scheme, rest),
         _ => ("ipmi", address),
     }
 }
@@ -155,6 +160,43 @@ mod tests {
         for (text, driver, endpoint, system) in cases {
             let address: BmcAddress = text.parse().unwrap();
             assert_eq!((address.driver, &*address.to_string(), address.system.as_deref()), (driver, endpoint, system));
+        }
+    }
+
+    #[test]
+    fn every_scheme_of_metal3_is_accepted() {
+        use Driver::*;
+        let redfish = [
+            ("redfish", RedfishPxe),
+            ("ilo5-redfish", RedfishPxe),
+            ("idrac-redfish", RedfishPxe),
+            ("redfish-virtualmedia", RedfishVirtualMedia),
+            ("ilo5-virtualmedia", RedfishVirtualMedia),
+            ("idrac-virtualmedia", IdracVirtualMedia),
+            ("redfish-uefihttp", RedfishUefiHttp),
+        ];
+        let mut cases = vec![("ipmi".to_owned(), Ipmi, 623), ("libvirt".to_owned(), Libvirt, 623)];
+        for (suffix, port) in [("", 443), ("+https", 443), ("+http", 80)] {
+            cases.extend(redfish.map(|(name, driver)| (format!("{name}{suffix}"), driver, port)));
+        }
+        for (scheme, driver, port) in cases {
+            for text in [format!("{scheme}://bmc"), format!("{scheme}:bmc")] {
+                let address: BmcAddress = text.parse().unwrap();
+                assert_eq!((address.driver, address.port, address.tls), (driver, port, port == 443), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_an_ipmi_address_has_a_privilege_level() {
+        for (text, level) in [
+            ("ipmi://bmc?privilegelevel=OPERATOR", Some("OPERATOR")),
+            ("libvirt://bmc:6230/?a=b&privilegeLevel=user", Some("user")),
+            ("192.0.2.1:6230?privilegelevel=OPERATOR", Some("OPERATOR")),
+            ("ipmi://bmc?privilegelevel=", None),
+            ("redfish://bmc?privilegelevel=OPERATOR", None),
+        ] {
+            assert_eq!(text.parse::<BmcAddress>().unwrap().privilege_level.as_deref(), level, "{text}");
         }
     }
 

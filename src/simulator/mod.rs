@@ -8,6 +8,7 @@ mod documents;
 mod faults;
 mod firmware;
 mod images;
+pub mod ipmi;
 mod listener;
 mod quirks;
 mod replay;

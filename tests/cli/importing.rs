@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::shell::{Shell, annotations, machine, merged, secret};
+use crate::support::simulator::ipmi::{IpmiBmc, IpmiOptions};
 use crate::support::simulator::{BootOverride, ImageServer, Options, Power, SimulatedBmc};
 
 const DETACHED: &str = "baremetalhost.metal3.io/detached";
@@ -77,6 +78,17 @@ async fn running_hosts_are_adopted_with_no_write_but_logging_in_and_out() {
     for bmc in &bmcs {
         assert_eq!((bmc.machine_writes(), bmc.login_attempts(), bmc.open_sessions()), (vec![], 1, 0));
     }
+}
+
+#[tokio::test]
+async fn an_ipmi_host_is_adopted_untouched() {
+    let (shell, bmc) = (Shell::start().await, IpmiBmc::start(IpmiOptions::default()).await.unwrap());
+    bmc.set_power(true);
+    let changes = json!({"spec": {"bmc": {"address": bmc.address()}}});
+    let said = shell.pipe("import -f -", list(&exported("a", &running_machine().await, changes))).await.ok();
+    assert!(said.contains("adopted as provisioned") && said.contains("power it but not provision it again"), "{said}");
+    shell.wait("bmh -n rack a", r#"jsonpath={.status.conditions[?(@.type=="Waiting")].reason}=Settled"#).await;
+    assert_eq!((bmc.logins().last_suite, bmc.chassis().controls), (Some(17), vec![]));
 }
 
 #[tokio::test]
@@ -217,12 +229,12 @@ async fn the_output_says_what_its_commands_do_and_why_some_are_missing() {
     let (shell, bmc) = (Shell::start().await, running_machine().await);
     let attached = json!({"metadata": {"annotations": {PAUSED: ""}}, "status": {"operationalStatus": "OK"}});
     let busy = merged(attached.clone(), json!({"status": {"provisioning": {"state": "inspecting"}}}));
-    let ipmi = json!({"spec": {"bmc": {"address": "ipmi://127.0.0.1:9"}, "bootMACAddress": "52:54:00:00:00:01"}});
-    for (name, changes, why) in [("busy", busy, "not in a steady state"), ("ipmi", ipmi, "could not power or fence")] {
-        for command in ["import -f - --dry-run", "import -f -", "import -f -"] {
-            let said = shell.pipe(command, list(&exported(name, &bmc, changes.clone()))).await.ok();
-            assert!(said.contains(why) && !said.contains("kubectl") && !said.contains("adopted"), "{said}");
-        }
+    for command in ["import -f - --dry-run", "import -f -", "import -f -"] {
+        let said = shell.pipe(command, list(&exported("busy", &bmc, busy.clone()))).await.ok();
+        assert!(
+            said.contains("not in a steady state") && !said.contains("kubectl") && !said.contains("adopted"),
+            "{said}"
+        );
     }
     let said = shell.pipe("import -f -", list(&exported("steady", &bmc, attached))).await.ok();
     assert!(said.contains("lifts the pause at the source.\nkubectl wait"), "{said}");

@@ -6,6 +6,7 @@ mod bad_input;
 mod booting;
 mod cluster_api;
 mod companions;
+mod ipmi;
 mod lab;
 mod restarts;
 mod secrets;

@@ -123,5 +123,4 @@ pub struct IpmiQuirks {
     pub manufacturer_ids: Vec<u32>,
     /// The boot device byte for a disk in UEFI mode, where it is not the standard one.
     pub uefi_disk_selector: Option<u8>,
-    pub lenient_checksums: bool,
 }

@@ -38,8 +38,7 @@ pub use survey::{Finding, Survey, Verdict};
 
 use super::Access;
 use super::profiles::{Identity, Profiles};
-use crate::resources::fault::{Fault, FaultKind};
-use crate::resources::text::quoted;
+use crate::resources::fault::Fault;
 
 /// One system on a BMC. It keeps links, never documents, and learns them on first use.
 pub struct Machine {
@@ -65,15 +64,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(sessions: &Arc<Sessions>, access: Access, profiles: &Profiles) -> Result<Self, Fault> {
-        let profile = match &access.profile {
-            None => profiles.generic(),
-            Some(name) => profiles.named(name).ok_or_else(|| {
-                let (name, known) = (quoted(name), profiles.names().join(", "));
-                let message =
-                    format!("there is no BMC profile \"{name}\"; pin one of {known}, or add it to --bmc-profiles");
-                Fault::new(FaultKind::Access, message)
-            })?,
-        };
+        let profile = access.pinned_profile(profiles)?.unwrap_or_else(|| profiles.generic());
         Ok(Self {
             named_path: access.address.system.clone(),
             is_pinned: access.profile.is_some(),

@@ -9,6 +9,7 @@ use super::answer::{Answer, Failure, tolerate};
 use super::boot::BootControl;
 use super::json::{Lenient, action_target, canonical};
 use super::power::{PowerControl, RESET_ACTION, power_of};
+use crate::bmc::placeholders::is_placeholder_uuid;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::machine::{Health, SystemReading};
 use crate::resources::text;
@@ -17,12 +18,6 @@ use crate::resources::text;
 const FEW_SYSTEMS: usize = 8;
 
 /// What firmware reports when nobody has filled the field in.
-const PLACEHOLDER_UUIDS: [&str; 4] = [
-    "03000200-0400-0500-0006-000700080009",
-    "00020003-0004-0005-0006-000700080009",
-    "12345678-1234-5678-90ab-cddeefaabbcc",
-    "4c4c4544-0000-2010-8020-80c04f202020",
-];
 const PLACEHOLDER_SERIALS: [&str; 11] = [
     "0123456789",
     "123456789",
@@ -179,8 +174,8 @@ fn health_of(document: &Value) -> Option<Health> {
 }
 
 fn uuid_of(document: &Value) -> Option<String> {
-    let uuid = uuid::Uuid::try_parse(document["UUID"].text()?).ok()?.to_string();
-    (!is_one_character(&uuid) && !PLACEHOLDER_UUIDS.contains(&&*uuid)).then_some(uuid)
+    let uuid = uuid::Uuid::try_parse(document["UUID"].text()?).ok()?;
+    (!is_placeholder_uuid(&uuid)).then(|| uuid.to_string())
 }
 
 pub fn serial_number_of(document: &Value) -> Option<String> {
@@ -208,9 +203,8 @@ mod tests {
     #[test]
     fn placeholders_identify_no_machine() {
         let uuid = |text: &str| uuid_of(&json!({"UUID": text}));
-        for text in
-            ["00000000-0000-0000-0000-000000000000", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", PLACEHOLDER_UUIDS[0], "?"]
-        {
+        let shared = "03000200-0400-0500-0006-000700080009";
+        for text in ["00000000-0000-0000-0000-000000000000", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", shared, "?"] {
             assert_eq!(uuid(text), None, "{text}");
         }
         assert_eq!(uuid("00000000-0000-0000-0000-0200000000AB").unwrap(), "00000000-0000-0000-0000-0200000000ab");

@@ -153,9 +153,3 @@ async fn a_web_server_is_not_taken_for_a_bmc_and_never_sees_the_password() {
         assert!(server.take_calls().iter().all(|call| !call.is_write() && call.header("authorization").is_none()));
     }
 }
-
-#[test]
-fn an_ipmi_address_is_refused_with_the_way_out() {
-    let result = bmcs().connect(access("ipmi://127.0.0.1")).map(drop);
-    assert_fault(result, FaultKind::Access, &["IPMI", "redfish-virtualmedia://"]);
-}

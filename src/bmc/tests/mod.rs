@@ -25,15 +25,15 @@ fn loopback() -> NetworkGuard {
     NetworkGuard::new(&["127.0.0.0/8".parse().unwrap()])
 }
 
-fn bmcs() -> Bmcs {
+pub(super) fn bmcs() -> Bmcs {
     Bmcs::new(loopback(), None, built_in()).unwrap()
 }
 
-fn built_in() -> Profiles {
+pub(super) fn built_in() -> Profiles {
     Profiles::load(None).unwrap()
 }
 
-fn access(address: &str) -> Access {
+pub(super) fn access(address: &str) -> Access {
     Access {
         address: address.parse().unwrap(),
         username: "admin".into(),
@@ -58,7 +58,7 @@ async fn simulated() -> (SimulatedBmc, Bmc) {
 
 /// Returns the message.
 #[track_caller]
-fn assert_fault<T: Debug>(result: Result<T, Fault>, kind: FaultKind, words: &[&str]) -> String {
+pub(super) fn assert_fault<T: Debug>(result: Result<T, Fault>, kind: FaultKind, words: &[&str]) -> String {
     let fault = result.unwrap_err();
     assert_eq!(fault.kind, kind, "{fault}");
     assert!(fault.message.starts_with("BMC 127.0.0.1:"), "{fault}");

@@ -82,7 +82,7 @@ impl Login {
         }
     }
 
-    fn address(&self) -> Result<BmcAddress> {
+    pub fn address(&self) -> Result<BmcAddress> {
         let has_login = self.address.contains('@') || self.address.to_lowercase().contains("password=");
         ensure!(!has_login, "the address must not hold a login; give --username, and {PASSWORD_SOURCES}");
         Ok(self.spelling().parse()?)

@@ -1,5 +1,6 @@
 //! `metald bmc`: talks to one BMC, with no daemon.
 
+mod boot;
 mod login;
 
 use anyhow::Result;
@@ -14,10 +15,14 @@ pub struct BmcCommand {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {}
+enum Action {
+    Boot(boot::Boot),
+}
 
 impl BmcCommand {
     pub async fn run(self) -> Result<()> {
-        match self.action {}
+        match self.action {
+            Action::Boot(command) => command.run().await,
+        }
     }
 }

@@ -8,8 +8,6 @@ use crate::resources::host::{BareMetalHost, OperationalStatus, State};
 pub enum Hazard {
     #[error("it was held at the source ({0})")]
     AlreadyHeld(String),
-    #[error("its BMC address is not a Redfish one, and metald speaks only Redfish")]
-    UnsupportedDriver,
     #[error("it was being deleted at the source")]
     BeingDeleted,
     #[error("it was caught mid-operation ({0})")]
@@ -37,7 +35,6 @@ pub fn find(host: &BareMetalHost, is_deleting: bool) -> Vec<Hazard> {
     let state = status.provisioning.state;
     let mut hazards = Vec::from_iter(metadata.annotation(HOLD).map(|why| Hazard::AlreadyHeld(why.to_owned())));
     hazards.extend(is_deleting.then_some(Hazard::BeingDeleted));
-    hazards.extend(driver(host).filter(|driver| !driver.is_redfish()).map(|_| Hazard::UnsupportedDriver));
     if !has_bmc(host) && !state.is_mid_operation() {
         return hazards;
     }

@@ -222,7 +222,7 @@ fn remarks(host: &BareMetalHost, stays_detached: bool) -> Vec<String> {
         let [kind, name] = [&consumer.kind, &consumer.name].map(|part| part.as_deref().unwrap_or("?"));
         remarks.push(format!("its consumer, {kind} {name}, is not imported; pause that before you remove the host"));
     }
-    if let Some(driver) = hazards::driver(host).filter(|driver| driver.is_redfish()) {
+    if let Some(driver) = hazards::driver(host) {
         let limits = [
             (host.spec.wanted_image().is_some_and(|image| !image.is_live_iso()), "it has a disk image"),
             (host.spec.wanted_custom_deploy().is_some(), "it has a customDeploy"),

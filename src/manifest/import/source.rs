@@ -11,8 +11,6 @@ const AND_THEN: &str = " &&\n  ";
 /// Why no command is safe to print for a host.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {
-    #[error("metald could not power or fence it; keep it at the source, or give it a Redfish address there")]
-    UnsupportedDriver,
     #[error(
         "it is paused and not in a steady state, so lifting the pause could let the source inspect, clean or wipe \
          it; settle it at the source, then export again"
@@ -37,9 +35,7 @@ impl Host {
     }
 
     pub fn obstacle(&self) -> Option<Obstacle> {
-        if self.hazards.contains(&Hazard::UnsupportedDriver) {
-            Some(Obstacle::UnsupportedDriver)
-        } else if self.is_paused() && self.is_unsettled() {
+        if self.is_paused() && self.is_unsettled() {
             Some(Obstacle::PausedUnsettled)
         } else {
             self.source_uid.is_empty().then_some(Obstacle::NoUid)

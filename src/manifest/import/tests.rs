@@ -145,14 +145,10 @@ fn no_command_is_printed_where_it_could_harm_the_machine() {
     let unsteady = ["", "registering", "inspecting", "preparing", "provisioning", "deprovisioning"];
     let mut cases = Vec::from(unsteady.map(|state| (paused_in(state), Obstacle::PausedUnsettled)));
     let deleted = json!({"annotations": {PAUSED: ""}, "deletionTimestamp": "2026-01-01T00:00:00Z"});
-    let reached_by = |address| json!({"spec": {"bmc": {"address": address}, "bootMACAddress": "52:54:00:00:00:01"}});
     cases.extend([
         (json!({"metadata": deleted}), Obstacle::PausedUnsettled),
         (json!({"metadata": paused, "status": {"operationalStatus": "servicing"}}), Obstacle::PausedUnsettled),
         (json!({"metadata": {"uid": null}}), Obstacle::NoUid),
-        (reached_by("ipmi://192.0.2.1"), Obstacle::UnsupportedDriver),
-        (reached_by("libvirt://192.0.2.1"), Obstacle::UnsupportedDriver),
-        (reached_by("192.0.2.1"), Obstacle::UnsupportedDriver),
     ]);
     for (changes, obstacle) in cases {
         let host = planned(changes.clone());
