@@ -1,7 +1,8 @@
 use serde_json::json;
 
 use crate::identities::{link, openbmc, stock_openbmc};
-use crate::rig::both_ways;
+use crate::lab::text;
+use crate::rig::{HOST, both_ways};
 use crate::support::simulator::Quirk::*;
 
 #[tokio::test]
@@ -29,6 +30,17 @@ async fn a_bmc_that_refuses_http_is_served_over_https() {
     both_ways(openbmc(), &[HttpsImagesOnly], async |rig| {
         assert_eq!(rig.twin().await.insert("Slot_2").await, 400);
         rig.provision().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_hosts_own_delivery_wins_over_the_bmcs_need_for_https() {
+    both_ways(openbmc(), &[HttpsImagesOnly], async |rig| {
+        rig.ask_for_iso(json!({"metadata": {"annotations": {"metald.io/image-delivery": "http"}}})).await;
+        rig.error(HOST, "it needs HTTPS").await;
+        let inserts = rig.writes_to("InsertMedia");
+        assert!(!inserts.is_empty() && inserts.iter().all(|write| text(&write.body["Image"]).starts_with("http:")));
     })
     .await;
 }

@@ -50,6 +50,14 @@ async fn a_bmc_that_mounts_only_file_shares_says_so() {
 }
 
 #[tokio::test]
+async fn a_bmc_without_insert_that_takes_https_is_driven_by_its_own_action() {
+    let rig = Rig::start(ibmc_without_insert(), &[HttpsImagesOnly]).await;
+    rig.provision().await;
+    rig.change_image().await;
+    assert_eq!(rig.writes_to("VmmControl").len(), 3);
+}
+
+#[tokio::test]
 async fn a_manager_is_found_without_managed_by() {
     // The first of the BMC's managers is not this system's.
     let (own, other) = (ibmc().manager, "/redfish/v1/Managers/Enclosure");

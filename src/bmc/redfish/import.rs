@@ -14,9 +14,10 @@ const VIRTUAL_CD: &str = "VCD-DVD";
 /// The imported choice. The system's boot override does not show it, and only newer managers' attributes do.
 #[derive(Default)]
 pub struct Imported {
-    /// As last read or, failing that, as last imported. `None` before either.
+    /// As last read or, failing that, as last imported. `None` before either, and once a boot has used it up.
     choice: Option<BootOverride>,
-    is_unconfirmed: bool,
+    /// What an import may have set, until a reading shows it.
+    awaited: Option<BootOverride>,
     is_never_shown: bool,
     /// Whether the machine has been off since the import, so that being on means a boot.
     was_off: bool,
@@ -26,7 +27,7 @@ impl Imported {
     /// A boot uses up a one-time choice.
     pub fn note_boot(&mut self) {
         if self.choice == Some(BootOverride::CdOnce) {
-            (self.choice, self.is_unconfirmed) = (Some(BootOverride::None), true);
+            (self.choice, self.awaited) = (None, None);
         }
     }
 
@@ -37,7 +38,7 @@ impl Imported {
             Some(BootOverride::CdAlways) => power == Power::Off,
             Some(BootOverride::None) => false,
         };
-        !self.is_never_shown && (may_have_changed || self.is_unconfirmed)
+        !self.is_never_shown && (may_have_changed || self.awaited.is_some())
     }
 }
 
@@ -67,8 +68,7 @@ impl Machine {
                         Some(VIRTUAL_CD) => imported.choice = Some(BootOverride::CdOnce),
                         Some(_) => imported.choice = Some(BootOverride::None),
                     }
-                    // A choice that is slow to show must be looked for again.
-                    imported.is_unconfirmed &= imported.choice == Some(BootOverride::None) && power == Power::Off;
+                    imported.awaited.take_if(|awaited| Some(*awaited) == imported.choice);
                 }
                 Err(failure) => imported.is_never_shown = failure.is_absent() || failure.has_status(&[400, 403]),
             }
@@ -92,7 +92,7 @@ impl Machine {
              <Attribute Name=\"ServerBoot.1#FirstBootDevice\">{device}</Attribute>\
              </Component></SystemConfiguration>"
         );
-        self.imported.is_unconfirmed = true;
+        self.imported.awaited = Some(wanted);
         let client = &self.client;
         let import = |as_text: bool| {
             let target = if as_text { json!("ALL") } else { json!(["ALL"]) };

@@ -94,3 +94,32 @@ async fn a_bmc_that_goes_away_gives_no_partial_inventory() {
     let vanish = async move { until(|| simulator.requests() > before + 1).await };
     assert_fault(tokio::join!(bmc.inspect(), vanish).0, FaultKind::Transient, &[]);
 }
+
+#[tokio::test]
+async fn a_raid_volume_stands_for_its_members_and_a_raw_one_for_nothing() {
+    let server = Scripted::start(json!({"Storage": link("/storage")})).await;
+    let drives = ["/a", "/b", "/c"].map(link);
+    server.put_collection("/storage", [("1", json!({"Drives": drives, "Volumes": link("/volumes")}))]);
+    for (path, size) in [("/a", 10), ("/b", 10), ("/c", 30)] {
+        server.put(path, json!({"CapacityBytes": size, "MediaType": "HDD"}));
+    }
+    server.put("/b", json!({"Links": {"Volumes": [link("/Volumes/Mirror/")]}}));
+    let volumes = [
+        ("mirror", json!({"CapacityBytes": 9, "RAIDType": "RAID1", "Links": {"Drives": [link("/a")]}})),
+        ("raw", json!({"CapacityBytes": 29, "VolumeType": "RawDevice", "Links": {"Drives": [link("/c")]}})),
+        ("memberless", json!({"CapacityBytes": 99, "RAIDType": "RAID0"})),
+    ];
+    server.put_collection("/volumes", volumes);
+    let disk = |size: u8| json!({"sizeBytes": size, "type": "HDD", "rotational": true});
+    assert_eq!(inspected(&server).await["storage"], json!([disk(30), disk(9)]));
+}
+
+#[tokio::test]
+async fn a_service_tag_is_the_inventorys_serial_number_but_not_the_machines_name() {
+    let oem = json!({"Acme": {"System": {"ChassisServiceTag": "TAG1"}}});
+    let server = Scripted::start(json!({"SerialNumber": "BOARD1", "SKU": "TAG1", "Oem": oem})).await;
+    assert_eq!(inspected(&server).await["systemVendor"]["serialNumber"], "TAG1");
+    assert_eq!(server.connect().read_system().await.unwrap().name(), Some("BOARD1"));
+    server.put(SYSTEM, json!({"SKU": "PART-7"}));
+    assert_eq!(inspected(&server).await["systemVendor"]["serialNumber"], "BOARD1");
+}

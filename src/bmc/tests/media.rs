@@ -4,7 +4,7 @@ use super::scripted::*;
 use super::*;
 
 /// CD slots under `/media`, whose actions are at `/insert` and `/eject` below them.
-async fn with_slots(ids: &[&'static str]) -> Scripted {
+pub async fn with_slots(ids: &[&'static str]) -> Scripted {
     let server = Scripted::start(json!({"VirtualMedia": link("/media")})).await;
     let slot = |id: &str| {
         let target = |action: &str| json!({"target": format!("/media/{id}/{action}")});
@@ -17,7 +17,7 @@ async fn with_slots(ids: &[&'static str]) -> Scripted {
     server
 }
 
-fn change_media(call: &Call, tree: &mut Tree) -> Option<Reply> {
+pub fn change_media(call: &Call, tree: &mut Tree) -> Option<Reply> {
     if call.is_write() {
         let slot = tree.get_mut(call.path.trim_end_matches("/insert").trim_end_matches("/eject"))?;
         (slot["Image"], slot["Inserted"]) = (call.body["Image"].clone(), call.body["Image"].is_string().into());
@@ -25,7 +25,7 @@ fn change_media(call: &Call, tree: &mut Tree) -> Option<Reply> {
     None
 }
 
-fn written_paths(server: &Scripted) -> Vec<String> {
+pub fn written_paths(server: &Scripted) -> Vec<String> {
     server.take_writes().into_iter().map(|(path, _)| path).collect()
 }
 

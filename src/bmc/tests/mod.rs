@@ -1,5 +1,6 @@
 //! Drives the client against the simulator, and against scripted BMCs for answers that the simulator never gives.
 
+mod adapting;
 mod answers;
 mod boot;
 mod connections;
@@ -7,6 +8,7 @@ mod events;
 mod inventory;
 mod media;
 mod permits;
+mod quirks;
 mod scripted;
 mod sessions;
 mod systems;

@@ -38,6 +38,8 @@ pub struct Machine {
     pub shows_transitions: bool,
     pub ignores_shutdown: bool,
     pub offers_graceful: bool,
+    /// The mode after a boot command that names none.
+    pub falls_to_mode: Option<FirmwareMode>,
     /// While set, every request fails this way.
     pub outage: Option<FaultKind>,
     pub mishaps: VecDeque<Mishap>,
@@ -58,6 +60,7 @@ impl Default for Machine {
             shows_transitions: false,
             ignores_shutdown: false,
             offers_graceful: true,
+            falls_to_mode: None,
             outage: None,
             mishaps: VecDeque::new(),
             turning: None,
@@ -144,7 +147,8 @@ impl Machine {
             Command::Insert(drive) => self.drives[drive] = url,
             Command::Eject(drive) => self.drives[drive] = None,
             Command::Boot(boot) => {
-                (self.boot_override, self.firmware_mode) = (boot.source, boot.mode.unwrap_or(self.firmware_mode));
+                let mode = boot.mode.or(self.falls_to_mode).unwrap_or(self.firmware_mode);
+                (self.boot_override, self.firmware_mode) = (boot.source, mode);
             }
             Command::SecureBoot(enabled) => self.secure_boot = enabled,
         }

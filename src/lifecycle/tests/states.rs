@@ -221,6 +221,15 @@ fn secure_boot_and_the_firmware_mode_are_set_for_a_provisioning_and_secure_boot_
 }
 
 #[test]
+fn a_mode_that_flips_with_the_boot_device_is_set_back() {
+    let mut world = World::available();
+    world.machine.falls_to_mode = Some(FirmwareMode::Legacy);
+    world.ask_for(FIRST);
+    world.run(5);
+    assert_eq!((world.state(), world.machine.firmware_mode), (Provisioned, FirmwareMode::Uefi));
+}
+
+#[test]
 fn each_state_has_its_own_way_out_when_deleted() {
     let unmanaged = || {
         let mut world = World::new();
