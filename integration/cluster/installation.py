@@ -170,12 +170,14 @@ class Replica:
         self.should_run = True
         return self
 
-    def status_of(self, path: str, token: str = "") -> int:
-        """Ask its own listener, which must show a certificate of the shared CA."""
+    def ca_pem(self) -> str:
         with self._cluster.connect() as api:
             keys = api.get(f"/api/v1/namespaces/{OWN_NAMESPACE}/secrets/metald-keys")["data"]
-        ca_pem = base64.b64decode(keys["ca.crt"]).decode()
-        with Api(Endpoint(f"https://127.0.0.1:{self.api_port}", ca_pem, token)) as api:
+        return base64.b64decode(keys["ca.crt"]).decode()
+
+    def status_of(self, path: str, token: str = "") -> int:
+        """Ask its own listener, which must show a certificate of the shared CA."""
+        with Api(Endpoint(f"https://127.0.0.1:{self.api_port}", self.ca_pem(), token)) as api:
             return api.request("GET", path).status
 
     def log(self) -> str:

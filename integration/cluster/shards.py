@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from cluster import machines
 from cluster.installation import Cluster, Replica, is_settled_and_provisioned
+from cluster.logs import expect_log_follows_rbac
 from harness import hosts
 from harness.api import HOSTS, SECRETS, Json
 from harness.checks import expect, expect_equal, passed
@@ -43,6 +44,7 @@ def run(context: Context) -> None:
     machines.wait_until_booted(cluster, fleet, range(len(manifests)))
     cluster.wait_for_hosts("the standby's reads to show", names[:2], is_read)
     passed("machines boot from a standby, and its reads reach ImageRead")
+    expect_log_follows_rbac(cluster, leader, standby, names[MOVED])
 
     losers = [cluster.wait_for("a loser", partial(loser, cluster, names[it])) for it in CONTESTED]
     with cluster.connect() as api:

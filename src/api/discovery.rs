@@ -63,6 +63,12 @@ fn resource_list(member: Kind) -> Value {
             "name": info.plural, "singularName": info.name.to_lowercase(), "kind": info.name,
             "namespaced": info.namespaced, "shortNames": info.short_names, "verbs": verbs,
         }));
+        if kind == Kind::BareMetalHost {
+            resources.push(json!({
+                "name": format!("{}/log", info.plural), "singularName": "", "kind": info.name,
+                "namespaced": true, "verbs": ["get"],
+            }));
+        }
         if info.has_status {
             resources.push(json!({
                 "name": format!("{}/status", info.plural), "singularName": "", "kind": info.name,

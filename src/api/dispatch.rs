@@ -13,7 +13,7 @@ use super::access::Caller;
 use super::body::discard_rest;
 use super::error::{ApiError, ApiResult, json_response};
 use super::request::Action;
-use super::{Server, discovery, openapi, read, write};
+use super::{Server, discovery, log, openapi, read, write};
 
 const OPENAPI_V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
@@ -36,6 +36,9 @@ async fn route(server: &Arc<Server>, head: &Parts, body: &mut Body) -> ApiResult
     // Ignoring the header would let `kubectl --as viewer` act with the caller's own rights.
     if head.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
         return Err(ApiError::new(StatusCode::FORBIDDEN, "Forbidden", "metald does not support impersonation"));
+    }
+    if let Some(action) = log::action(&head.uri) {
+        return log::answer(server, &caller, head, &action);
     }
     match Action::parse(&head.method, &head.uri)? {
         None => document(server, &caller, head),

@@ -7,6 +7,7 @@ mod discovery;
 mod dispatch;
 mod error;
 pub mod kubeconfig;
+pub mod log;
 mod openapi;
 mod ownership;
 mod read;
@@ -29,6 +30,7 @@ use self::access::Access;
 pub use self::body::{MAX_BODY_BYTES, decode_json};
 use self::collector::{Collector, NamespaceGate};
 pub use self::error::ApiError;
+use self::log::LogSource;
 use crate::files::write_private;
 use crate::net::listener;
 use crate::net::pki::{self, Pki, PkiError};
@@ -89,6 +91,7 @@ struct Server {
     store: EmbeddedStore,
     access: Access,
     metrics: Arc<Registry>,
+    logs: LogSource,
     namespace_gate: NamespaceGate,
     stopping: CancellationToken,
 }
@@ -101,6 +104,7 @@ impl Api {
         store: EmbeddedStore,
         pki: &Pki,
         metrics: Arc<Registry>,
+        logs: LogSource,
     ) -> Result<Self, ApiSetupError> {
         let admin_token = access::token::load_or_create_admin(&settings.data_dir)?;
         let access = Access::new(&settings, &admin_token, store.clone())?;
@@ -123,7 +127,7 @@ impl Api {
             .map_err(|error| ApiSetupError::unusable(path, error))?;
 
         let (namespace_gate, stopping) = Default::default();
-        let server = Arc::new(Server { store, access, metrics, namespace_gate, stopping });
+        let server = Arc::new(Server { store, access, metrics, logs, namespace_gate, stopping });
         Ok(Self { server, tls, event_lifetime: settings.event_lifetime })
     }
 

@@ -7,16 +7,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::resources::text;
-
 const BUDGET_BYTES: usize = 4096;
+const MAX_TEXT_CHARS: usize = 320;
 /// Reads that went well make room first, down to this many.
 const KEPT_READS: usize = 6;
 /// Between the parts of an entry's text, none of which holds a control character.
 const SEPARATOR: &str = "\n";
 
-/// One request and its outcome. The caller blanks secrets; the log cuts each text to one short line, and each URL to
-/// its origin.
+/// One request and its outcome. The caller blanks secrets, and the log cuts each text to one short line.
 #[derive(Clone, Copy, Default)]
 pub struct Exchange<'a> {
     /// Such as `GET /redfish/v1/` or `Chassis Control`.
@@ -74,7 +72,7 @@ impl ExchangeLog {
         let Exchange { request, body, status, said, took, is_write, failed } = exchange;
         let now = Timestamp::now().as_millisecond();
         let mut entry = Entry {
-            text: [request, body, status, said].map(text::quoted).join(SEPARATOR).into(),
+            text: [request, body, status, said].map(short_line).join(SEPARATOR).into(),
             first_ms: now,
             last_ms: now,
             took_ms: took.as_millis().try_into().unwrap_or(u32::MAX),
@@ -109,6 +107,10 @@ impl ExchangeLog {
     pub(super) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
+}
+
+fn short_line(text: &str) -> String {
+    text.chars().take(MAX_TEXT_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 impl Entry {
@@ -161,10 +163,10 @@ mod tests {
     fn the_log_keeps_to_its_budget_and_to_plain_lines() {
         let log = ExchangeLog::default();
         for round in 0..100 {
-            let said = format!("{round}\n\u{1b}[2J http://192.0.2.1/secret.iso {}", "word ".repeat(1000));
+            let said = format!("{round}\n\u{1b}[2J {}", "word ".repeat(1000));
             log.record(Exchange { said: &said, failed: true, ..read("insert") });
         }
         assert!(log.0.lock().iter().map(Entry::size).sum::<usize>() <= BUDGET_BYTES);
-        assert!(log.entries().pop().unwrap().said.starts_with("99 [2J http://192.0.2.1:80 word"));
+        assert!(log.entries().pop().unwrap().said.starts_with("99  [2J word"));
     }
 }

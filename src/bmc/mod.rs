@@ -4,11 +4,13 @@
 //! dropped at any await.
 
 mod access;
+pub mod check;
 mod exchanges;
 mod ipmi;
 mod permit;
 mod placeholders;
 pub mod profiles;
+mod record;
 mod redfish;
 #[cfg(test)]
 mod tests;
@@ -23,7 +25,6 @@ pub use self::exchanges::{Exchange, ExchangeLog, Logged};
 pub use self::ipmi::{BootCaveats, BootChoice, BootDevice, Survey as IpmiSurvey};
 pub use self::permit::Permit;
 use self::profiles::Profiles;
-pub use self::redfish::{Finding, Survey, Verdict};
 use crate::net::guard::NetworkGuard;
 use crate::net::trust::{self, TrustError};
 use crate::resources::fault::{Fault, FaultKind};
@@ -60,6 +61,10 @@ impl Bmcs {
     pub fn under(&self, permit: Permit) -> Self {
         let (sessions, ipmi) = (self.sessions.under(permit.clone()), self.ipmi.under(permit));
         Self { sessions: Arc::new(sessions), ipmi: Arc::new(ipmi), profiles: self.profiles.clone() }
+    }
+
+    pub fn profiles(&self) -> &Profiles {
+        &self.profiles
     }
 
     /// Sends nothing: the first call that needs a login makes it.

@@ -10,6 +10,7 @@ mod describe;
 mod get;
 mod import;
 mod jsonpath;
+mod logs;
 mod manifests;
 mod output;
 mod progress;
@@ -40,6 +41,7 @@ enum Command {
     Apply(apply::Apply),
     Get(get::Get),
     Describe(describe::Describe),
+    Logs(logs::Logs),
     Delete(delete::Delete),
     Wait(wait::Wait),
     Import(import::Import),
@@ -57,6 +59,7 @@ impl Cli {
             Command::Apply(command) => command.run().await,
             Command::Get(command) => command.run().await,
             Command::Describe(command) => command.run().await,
+            Command::Logs(command) => command.run().await,
             Command::Delete(command) => command.run().await,
             Command::Wait(command) => command.run().await,
             Command::Import(command) => command.run().await,

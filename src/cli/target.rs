@@ -153,7 +153,7 @@ pub fn require_all(missing: &[Key]) -> Result<()> {
     Ok(())
 }
 
-fn parse_kind(word: &str) -> Result<Kind> {
+pub fn parse_kind(word: &str) -> Result<Kind> {
     let word = word.to_lowercase();
     let (name, group) = word.split_once('.').map_or((word.as_str(), None), |(name, group)| (name, Some(group)));
     let fits = |kind: &Kind| {

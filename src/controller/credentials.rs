@@ -1,6 +1,7 @@
 //! Marks the Secrets that hosts log in with: a label, a finalizer, and the hosts as owners.
 //!
 //! A whole fleet may share one Secret, so it is written for all of its hosts at once, and names only some as owners.
+//! A Secret with a CA gets no owners, since it must outlive its hosts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -9,8 +10,10 @@ use parking_lot::Mutex;
 use secrecy::SecretString;
 use sha2::{Digest, Sha256};
 
-use crate::bmc::{Access, Trust};
+use super::bmc_settings::BmcSettings;
+use crate::bmc::{Access, ExchangeLog};
 use crate::resources::annotations::PAUSED;
+use crate::resources::bmc_trust::ca_secret_name;
 use crate::resources::core::{Secret, WATCHED_SECRET_LABEL as LABEL};
 use crate::resources::host::{BareMetalHost, State};
 use crate::resources::kind::Kind;
@@ -29,12 +32,15 @@ pub(super) struct SecretKeeper {
 #[derive(Default)]
 struct Index {
     secret_of: HashMap<Key, Key>,
+    ca_of: HashMap<Key, Key>,
     uses: HashMap<Key, Uses>,
 }
 
 #[derive(Default)]
 struct Uses {
     hosts: BTreeMap<Key, User>,
+    /// The hosts that take their CA from it, and whether each is paused.
+    trusting: BTreeMap<Key, bool>,
     content: Option<[u8; 32]>,
     writing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -57,15 +63,15 @@ pub(super) fn login_of(secret: &Secret) -> Result<(String, SecretString), &'stat
     Ok((value("username")?, value("password")?.into()))
 }
 
-pub(super) fn access_of(host: &BareMetalHost, secret: &Secret) -> Option<Access> {
+pub(super) fn access_of(host: &BareMetalHost, secret: &Secret, settings: BmcSettings) -> Option<Access> {
     let (bmc, (username, password)) = (host.spec.bmc.as_ref()?, login_of(secret).ok()?);
     Some(Access {
         address: bmc.address.parse().ok()?,
         username,
         password,
-        trust: if bmc.disable_certificate_verification { Trust::Unchecked } else { Trust::Usual },
-        profile: None,
-        exchanges: Default::default(),
+        trust: settings.trust,
+        profile: settings.profile,
+        exchanges: ExchangeLog::default(),
         secret_name: format!("{}/{}", secret.metadata.namespace, secret.metadata.name),
     })
 }
@@ -73,7 +79,12 @@ pub(super) fn access_of(host: &BareMetalHost, secret: &Secret) -> Option<Access>
 /// Whether the Secret already carries all that it gets for this host.
 pub(super) fn is_marked_for(secret: &ObjectMeta, host: &ObjectMeta) -> bool {
     let is_owned = secret.is_owned_by(&host.uid) || secret.owner_references.len() >= MAX_OWNERS;
-    secret.is_deleting() || (is_owned && secret.has_finalizer(FINALIZER) && secret.labels.contains_key(LABEL.0))
+    secret.is_deleting() || (is_owned && is_kept(secret))
+}
+
+/// Whether the Secret is watched, and cannot go before its hosts.
+pub(super) fn is_kept(secret: &ObjectMeta) -> bool {
+    secret.is_deleting() || (secret.has_finalizer(FINALIZER) && secret.labels.contains_key(LABEL.0))
 }
 
 fn is_leaving(host: &BareMetalHost) -> bool {
@@ -85,25 +96,38 @@ impl SecretKeeper {
         Self { store, index: Mutex::default() }
     }
 
-    /// Records which Secret a host names, if it still exists. Returns the one that it has stopped using.
-    pub fn note_host(&self, key: &Key, host: Option<&BareMetalHost>) -> Option<Key> {
-        let host = host.filter(|host| !host.spec.credentials_name().is_empty() && !is_leaving(host));
-        let mut index = self.index.lock();
-        let secret = host.map(|host| Key::new(Kind::Secret, &key.namespace, host.spec.credentials_name()));
-        let earlier = index.secret_of.remove(key).filter(|earlier| Some(earlier) != secret.as_ref());
-        if let Some(earlier) = &earlier
-            && let Some(uses) = index.uses.get_mut(earlier)
-            && uses.hosts.remove(key).is_some()
-            && uses.hosts.is_empty()
-        {
-            index.uses.remove(earlier);
+    /// Records which Secrets a host names, if it still exists. Returns those that it has stopped using.
+    pub fn note_host(&self, key: &Key, host: Option<&BareMetalHost>) -> Vec<Key> {
+        let host = host.filter(|host| !is_leaving(host));
+        let named = |name: &str| (!name.is_empty()).then(|| Key::new(Kind::Secret, &key.namespace, name));
+        let secret = host.and_then(|host| named(host.spec.credentials_name()));
+        let ca = host.and_then(ca_secret_name).and_then(named);
+        let paused = host.is_some_and(|host| host.metadata.annotation(PAUSED).is_some());
+
+        let Index { secret_of, ca_of, uses } = &mut *self.index.lock();
+        let earlier_secret = secret_of.remove(key).filter(|earlier| Some(earlier) != secret.as_ref());
+        let earlier_ca = ca_of.remove(key).filter(|earlier| Some(earlier) != ca.as_ref());
+        if let Some(uses) = earlier_secret.as_ref().and_then(|earlier| uses.get_mut(earlier)) {
+            uses.hosts.remove(key);
+        }
+        if let Some(uses) = earlier_ca.as_ref().and_then(|earlier| uses.get_mut(earlier)) {
+            uses.trusting.remove(key);
         }
         if let Some((host, secret)) = host.zip(secret) {
-            let user = User { owner: host.as_owner(), paused: host.metadata.annotation(PAUSED).is_some() };
-            index.uses.entry(secret.clone()).or_default().hosts.insert(key.clone(), user);
-            index.secret_of.insert(key.clone(), secret);
+            uses.entry(secret.clone()).or_default().hosts.insert(key.clone(), User { owner: host.as_owner(), paused });
+            secret_of.insert(key.clone(), secret);
         }
-        earlier
+        if let Some(ca) = ca {
+            uses.entry(ca.clone()).or_default().trusting.insert(key.clone(), paused);
+            ca_of.insert(key.clone(), ca);
+        }
+        let left: Vec<_> = earlier_secret.into_iter().chain(earlier_ca).collect();
+        for secret in &left {
+            if uses.get(secret).is_some_and(|uses| uses.hosts.is_empty() && uses.trusting.is_empty()) {
+                uses.remove(secret);
+            }
+        }
+        left
     }
 
     /// The hosts that use this Secret, unless only its owners or finalizers have changed.
@@ -114,7 +138,7 @@ impl SecretKeeper {
         if std::mem::replace(&mut uses.content, content) == content && content.is_some() {
             return Vec::new();
         }
-        uses.hosts.keys().cloned().collect()
+        uses.hosts.keys().chain(uses.trusting.keys()).cloned().collect()
     }
 
     pub fn is_abandoned(&self, secret: &Object) -> bool {
@@ -158,20 +182,14 @@ impl SecretKeeper {
 
     fn mark(&self, key: &Key, secret: &mut ObjectMeta) {
         let index = self.index.lock();
-        let users = index.uses.get(key).map(|uses| &uses.hosts);
-        // The last host stays an owner as it is deleted, which is what has the Secret collected after it.
-        secret.owner_references.retain(|owner| {
-            let host = Key::new(Kind::BareMetalHost, &key.namespace, &owner.name);
-            owner.kind != Kind::BareMetalHost.name()
-                || match users {
-                    Some(users) => users.get(&host).is_some_and(|user| user.paused || user.owner.uid == owner.uid),
-                    None => !index.secret_of.contains_key(&host),
-                }
-        });
-        let Some(users) = users else { return secret.remove_finalizer(FINALIZER) };
-        for user in users.values().filter(|user| !user.paused) {
+        index.drop_former_owners(key, secret);
+        let Some(uses) = index.uses.get(key) else { return secret.remove_finalizer(FINALIZER) };
+        let mut active = uses.hosts.values().filter(|user| !user.paused).peekable();
+        if active.peek().is_some() || uses.trusting.values().any(|paused| !paused) {
             secret.add_finalizer(FINALIZER);
             secret.labels.entry(LABEL.0.to_owned()).or_insert_with(|| LABEL.1.to_owned());
+        }
+        for user in active {
             if secret.owner_references.len() >= MAX_OWNERS {
                 break;
             }
@@ -179,5 +197,20 @@ impl SecretKeeper {
                 secret.owner_references.push(user.owner.clone());
             }
         }
+    }
+}
+
+impl Index {
+    fn drop_former_owners(&self, key: &Key, secret: &mut ObjectMeta) {
+        let users = self.uses.get(key).map(|uses| &uses.hosts).filter(|users| !users.is_empty());
+        // The last host stays an owner as it is deleted, which is what has the Secret collected after it.
+        secret.owner_references.retain(|owner| {
+            let host = Key::new(Kind::BareMetalHost, &key.namespace, &owner.name);
+            owner.kind != Kind::BareMetalHost.name()
+                || match users {
+                    Some(users) => users.get(&host).is_some_and(|user| user.paused || user.owner.uid == owner.uid),
+                    None => !self.secret_of.contains_key(&host),
+                }
+        });
     }
 }

@@ -110,7 +110,7 @@ impl Dispatcher<'_> {
             return self.shared.shard.is_some() && earlier.metadata.labels != host.metadata.labels;
         }
         let parsed = (!deleted).then(|| host.parse::<BareMetalHost>().unwrap_or_else(|_| host::outline(&host).into()));
-        if let Some(left_behind) = self.shared.secrets.note_host(&key, parsed.as_deref()) {
+        for left_behind in self.shared.secrets.note_host(&key, parsed.as_deref()) {
             self.wake(&left_behind);
         }
         true

@@ -3,6 +3,7 @@
 //! Each host has a task of its own, so a BMC that hangs holds up nobody else.
 
 mod attachments;
+mod bmc_settings;
 mod claims;
 mod credentials;
 mod dispatch;
@@ -10,6 +11,7 @@ mod events;
 mod fence;
 mod host;
 pub mod inert;
+mod logs;
 mod metrics;
 mod pacing;
 mod replica;
@@ -27,6 +29,8 @@ use tokio_util::task::TaskTracker;
 use self::attachments::Attachments;
 use self::claims::Claims;
 use self::credentials::SecretKeeper;
+use self::logs::HostLogs;
+pub use self::logs::Logs;
 use self::metrics::Metrics;
 use self::pacing::Pacing;
 pub use self::replica::Replica;
@@ -48,6 +52,7 @@ pub struct ControllerSettings {
     pub own_namespace: String,
     /// How long an ISO without a managed host is served after its last read.
     pub orphan_lifetime: Duration,
+    pub logs: Logs,
 }
 
 /// What all of the controller's tasks use.
@@ -59,6 +64,7 @@ struct Shared {
     attachments: Attachments,
     claims: Claims,
     secrets: SecretKeeper,
+    logs: Arc<HostLogs>,
     metrics: Arc<Metrics>,
     /// `None` with the embedded store, where every host is ours.
     shard: Option<Arc<Shard>>,
@@ -105,6 +111,7 @@ impl Controller {
         Ok(Self(Arc::new(Shared {
             claims,
             secrets: SecretKeeper::new(store.clone()),
+            logs: settings.logs.begin(),
             pacing: Pacing::new(),
             policy: settings.policy.clone(),
             tasks: TaskTracker::new(),

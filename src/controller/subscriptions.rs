@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::bmc_settings::{BmcSettings, ca_secret_of};
 use super::shard::Standing;
 use super::workers::Bell;
 use super::{STORE_RETRY, Shared, credentials};
-use crate::bmc::Bmc;
+use crate::bmc::{Access, Bmc};
 use crate::resources::annotations::{DETACHED, HOLD, PAUSED};
 use crate::resources::companions::{BmcEventSubscription, SUBSCRIPTION_FINALIZER};
 use crate::resources::core::Secret;
@@ -184,9 +185,11 @@ async fn connect(
         return Err(not_ready(subscription, &format!("has annotation {order}")));
     }
     let secret = shared.store.read::<Secret>(&host.metadata.namespace, host.spec.credentials_name()).await?;
-    let access = secret.and_then(|secret| credentials::access_of(host, &secret));
+    let settings = BmcSettings::of(shared, host, ca_secret_of(shared, host).await?.as_deref()).ok();
+    let access = secret.zip(settings).and_then(|(secret, settings)| credentials::access_of(host, &secret, settings));
     let access = access.filter(|_| shared.claims.is_owner(&host.object.key()));
     let access = access.ok_or_else(|| not_ready(subscription, "is not registered"))?;
+    let access = Access { exchanges: shared.logs.of(&host.object.key()), ..access };
     shared.bmcs.connect(access).map_err(|fault| Setback::Bmc(fault.message))
 }
 

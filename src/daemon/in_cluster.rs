@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::leading::{self, Mandate};
-use super::{Group, Settings, controller_settings, pair};
+use super::{Group, Settings, cluster_logs, controller_settings, pair};
 use crate::api::{SYSTEM_NAMESPACE, local_names, reachable};
 use crate::bmc::Bmcs;
 use crate::cluster::Reviewer;
@@ -143,8 +143,9 @@ impl Cluster {
             explained: Default::default(),
         };
         let mut registry = Registry::default();
-        let replica =
-            Replica::load(controller_settings(settings), shard, Arc::new(store), bmcs, media.clone(), &mut registry);
+        let for_controller = controller_settings(settings);
+        let logs = cluster_logs::router(for_controller.logs.clone(), reviewer.clone());
+        let replica = Replica::load(for_controller, shard, Arc::new(store), bmcs, media.clone(), &mut registry);
         let replica = Arc::new(replica.await?);
 
         let (lead, operator) = (watch::Sender::new(None), watch::Sender::new(Operator::Unknown));
@@ -161,7 +162,7 @@ impl Cluster {
         servers.tasks.spawn(listener::serve(
             api_port,
             Some(tls),
-            routes(registry, reviewer, media.clone(), lead.subscribe()),
+            routes(registry, reviewer, media.clone(), lead.subscribe()).merge(logs),
             servers.stop.clone(),
         ));
 

@@ -1,5 +1,6 @@
 //! Puts the daemon together, starts it and stops it.
 
+mod cluster_logs;
 mod data_dir;
 mod in_cluster;
 mod leading;
@@ -24,9 +25,11 @@ use self::in_cluster::Cluster;
 use self::ports::Ports;
 pub use self::settings::{LogLevel, Settings};
 pub use self::values::{MediaUrl, Period};
+use crate::api::log::LogSource;
 use crate::api::{Api, ApiSettings, SYSTEM_NAMESPACE};
 use crate::bmc::Bmcs;
-use crate::controller::{Controller, ControllerSettings};
+use crate::bmc::profiles::Profiles;
+use crate::controller::{Controller, ControllerSettings, Logs};
 use crate::lifecycle::Policy;
 use crate::media::{Media, MediaSettings};
 use crate::net::guard::NetworkGuard;
@@ -84,7 +87,7 @@ impl Daemon {
         let media_tls_address = ports.media_tls.local_addr()?;
 
         let guard = NetworkGuard::new(settings.allow_network.as_deref().unwrap_or_default());
-        let profiles = crate::bmc::profiles::Profiles::load(None)?;
+        let profiles = Profiles::load(settings.bmc_profiles.as_deref())?;
         let bmcs = Bmcs::new(guard.clone(), read_bundle(settings.bmc_ca_file.as_deref())?.as_deref(), profiles)?;
         let media = Media::open(MediaSettings {
             cache_dir: data_dir.path.join("cache"),
@@ -112,10 +115,12 @@ impl Daemon {
         } else {
             let store = EmbeddedStore::open(&data_dir.path.join("store"), &data_dir.path.join("keys/store.key"))?;
             let (mut registry, shared) = (Registry::default(), Arc::new(store.clone()));
-            let controller =
-                Controller::load(controller_settings(&settings), shared, bmcs, media.clone(), &mut registry).await?;
+            let for_controller = controller_settings(&settings);
+            let logs = for_controller.logs.clone();
+            let logs: LogSource = Arc::new(move |host| serde_json::json!(logs.read(host).unwrap_or_default()));
+            let controller = Controller::load(for_controller, shared, bmcs, media.clone(), &mut registry).await?;
             let api_settings = api_settings(settings, &data_dir.path)?;
-            let api = Api::new(api_settings, api_address, store.clone(), &pki, registry.into()).await?;
+            let api = Api::new(api_settings, api_address, store.clone(), &pki, registry.into(), logs).await?;
             workers.tasks.spawn(controller.run(workers.stop.clone()));
             workers.tasks.spawn(api.serve(ports.api, workers.stop.clone()));
             (Some(store), media.router())
@@ -164,6 +169,7 @@ fn controller_settings(settings: &Settings) -> ControllerSettings {
         },
         own_namespace: settings.own_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE).to_owned(),
         orphan_lifetime: settings.orphan_lifetime.map_or(DEFAULT_ORPHAN_LIFETIME, |period| period.0),
+        logs: Logs::default(),
     }
 }
 

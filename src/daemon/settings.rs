@@ -61,6 +61,10 @@ pub struct Settings {
     #[arg(long, env = "METALD_BMC_CA_FILE", value_name = "FILE", help_heading = "Hosts")]
     pub bmc_ca_file: Option<PathBuf>,
 
+    /// A folder of BMC profiles, which add to the built-in ones or replace them by name
+    #[arg(long, env = "METALD_BMC_PROFILES", value_name = "DIR", help_heading = "Hosts")]
+    pub bmc_profiles: Option<PathBuf>,
+
     /// Boot each ISO once, not at every power-on. Applies to later provisionings [default: false]
     #[arg(long, env = "METALD_BOOT_ONCE", value_name = "BOOL", help_heading = "Hosts")]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
@@ -170,7 +174,7 @@ impl Settings {
         }
         Ok(merged!(
             data_dir, tls_cert_file, tls_key_file, client_ca_file, htpasswd_file, roles_file, bmc_ca_file,
-            media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig;
+            bmc_profiles, media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig;
             in_cluster, watch_namespace, own_namespace, shard, selector, take_over, webhook_name,
             allow_network, log_level, api_listen, api_name, event_lifetime, boot_once, provisioning_attempts,
             media_listen, media_tls_listen, media_url, cache_limit, orphan_lifetime

@@ -7,13 +7,14 @@ use super::pass::Pass;
 use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, Delivery, HOLD, PAUSED, STATUS};
 use crate::resources::host::{BareMetalHost, ErrorType, IMAGE_READ, OperationalStatus, State, WAITING};
-use crate::resources::machine::{Drive, Health};
+use crate::resources::machine::{Drive, Health, ProfileInUse};
 use crate::resources::meta::{Condition, Time, Truth};
 use crate::resources::progress::Boots;
 use crate::resources::text::{byte_size, url_origin};
 
 const FIELDS_IGNORED: &str = "FieldsIgnored";
 const SHARD_CONFLICT: &str = "ShardConflict";
+const BMC_PROFILE: &str = "BmcProfile";
 const HEALTHY: &str = "Healthy";
 const NOT_SERVED: &str = "metald no longer has the ISO that is in the drive, so the machine cannot read it; unless it \
                           boots once, a reboot through metald fetches and attaches the image again";
@@ -75,6 +76,17 @@ impl Pass<'_> {
             Some(Health::Critical) => self.set_condition(HEALTHY, false, "CriticalError", "the BMC reports a fault"),
             None => self.set_condition(HEALTHY, Truth::Unknown, "Unknown", ""),
         }
+    }
+
+    pub(super) fn note_bmc_profile(&mut self, profile: Option<&ProfileInUse>) {
+        let Some(ProfileInUse { name, evidence, pinned, .. }) = profile else {
+            return remove(&mut self.host, BMC_PROFILE);
+        };
+        let (reason, how) = match pinned {
+            true => ("Pinned", "pinned by annotation"),
+            false => ("Detected", "chosen by what the BMC reports"),
+        };
+        self.set_condition(BMC_PROFILE, true, reason, &format!("profile {name} is {how}, and rests on {evidence}"));
     }
 
     pub(super) fn report(&mut self, step: &Step) {

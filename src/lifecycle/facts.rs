@@ -37,8 +37,17 @@ pub struct Policy {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Credentials {
     Missing,
-    Incomplete { version: String, empty_key: &'static str },
-    Present { version: String },
+    Incomplete {
+        version: String,
+        empty_key: &'static str,
+    },
+    /// The login is there, but the trust or the profile that the host asks for cannot be had.
+    Unusable {
+        why: String,
+    },
+    Present {
+        version: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

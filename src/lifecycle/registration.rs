@@ -92,6 +92,7 @@ impl<'a> Pass<'a> {
                 let message = format!("Secret {namespace}/{secret} has no {empty_key}; set that key to the BMC's");
                 (Reason::BadCredentials, message, "it is edited")
             }
+            (Credentials::Unusable { why }, _) => (Reason::BadSpec, why.clone(), "that is corrected"),
             (Credentials::Present { .. }, Ok(_)) => return Ok(()),
         };
         if self.is_deleting() {
@@ -167,6 +168,7 @@ impl<'a> Pass<'a> {
         }
         self.note_power(reading.power);
         self.note_health(reading.health);
+        self.note_bmc_profile(reading.profile.as_ref());
         Ok(())
     }
 

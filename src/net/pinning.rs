@@ -82,3 +82,40 @@ impl ServerCertVerifier for Pinned {
         algorithms().supported_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, KeyPair};
+    use rustls::pki_types::PrivatePkcs8KeyDer;
+    use rustls::sign::{CertifiedKey, SingleCertAndKey};
+    use rustls::{ServerConfig, SupportedProtocolVersion};
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+    use super::*;
+    use crate::net::pki::provider;
+
+    async fn connect(
+        certificate: &CertificateDer<'static>,
+        key: &KeyPair,
+        version: &'static SupportedProtocolVersion,
+    ) -> String {
+        let key = provider().key_provider.load_private_key(PrivatePkcs8KeyDer::from(key.serialize_der()).into());
+        let identity = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.clone()], key.unwrap()));
+        let server = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[version]).unwrap();
+        let server = TlsAcceptor::from(Arc::new(server.with_no_client_auth().with_cert_resolver(Arc::new(identity))));
+        let client = TlsConnector::from(Arc::new(pinned(Fingerprint::of(certificate)).unwrap()));
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (result, _) = tokio::join!(client.connect("bmc.example".try_into().unwrap(), near), server.accept(far));
+        result.map_or_else(|error| error.to_string(), |_| "connected".to_owned())
+    }
+
+    #[tokio::test]
+    async fn a_copy_of_the_pinned_certificate_is_useless_without_its_key() {
+        let (key, other_key) = (KeyPair::generate().unwrap(), KeyPair::generate().unwrap());
+        let certificate = CertificateParams::default().self_signed(&key).unwrap();
+        for version in rustls::ALL_VERSIONS {
+            assert_eq!(connect(certificate.der(), &key, version).await, "connected");
+            assert!(connect(certificate.der(), &other_key, version).await.contains("BadSignature"));
+        }
+    }
+}

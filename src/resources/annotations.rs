@@ -18,6 +18,12 @@ pub const HOLD: &str = "metald.io/hold";
 pub const BOOT_ONCE: &str = "metald.io/boot-once";
 /// The UUID, or else the serial number, of a machine that has taken the place of the host's earlier one.
 pub const ACCEPT_MACHINE: &str = "metald.io/accept-machine";
+/// A Secret in the host's namespace, with the only CAs that the BMC's certificate may come from.
+pub const BMC_CA_SECRET: &str = "metald.io/bmc-ca-secret";
+/// The SHA-256 fingerprint of the only certificate that the BMC may have.
+pub const BMC_FINGERPRINT: &str = "metald.io/bmc-fingerprint";
+/// The profile to use, in place of the one that fits what the BMC reports.
+pub const BMC_PROFILE: &str = "metald.io/bmc-profile";
 /// See [`Delivery`].
 pub const IMAGE_DELIVERY: &str = "metald.io/image-delivery";
 

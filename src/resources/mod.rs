@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod annotations;
 pub mod bmc_address;
+pub mod bmc_trust;
 pub mod companions;
 pub mod core;
 pub mod fault;

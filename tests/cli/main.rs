@@ -1,6 +1,7 @@
 //! The subcommands, run as a user would run them, against a real daemon and simulated machines.
 
 mod applying;
+mod bmc_tools;
 mod connecting;
 mod deleting;
 mod demo;

@@ -3,6 +3,7 @@
 
 mod assisted_service;
 mod bad_input;
+mod bmc_settings;
 mod booting;
 mod cluster_api;
 mod companions;

@@ -57,15 +57,10 @@ impl From<reqwest::Error> for Breakdown {
         if !error.is_connect() {
             return if error.is_timeout() { Self::Timeout } else { Self::Cut };
         }
-        if let Some(tls) = cause::<rustls::Error>(&error) {
-            return Self::of_handshake(tls);
-        }
-        match cause::<io::Error>(&error).map(io::Error::kind) {
-            _ if error.is_dns() => Self::UnknownName,
-            _ if error.is_timeout() => Self::ConnectTimeout,
-            Some(ErrorKind::ConnectionRefused) => Self::ConnectionRefused,
-            Some(ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe) => Self::HandshakeCut,
-            kind => Self::Unreachable(kind.unwrap_or(ErrorKind::Other)),
+        match Self::of_connection(&error) {
+            Self::Unreachable(_) if error.is_dns() => Self::UnknownName,
+            Self::Unreachable(_) if error.is_timeout() => Self::ConnectTimeout,
+            known => known,
         }
     }
 }
@@ -81,6 +76,18 @@ fn cause<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a
 }
 
 impl Breakdown {
+    /// For an error in connecting, or in the TLS handshake.
+    pub fn of_connection(error: &(dyn Error + 'static)) -> Self {
+        if let Some(tls) = cause::<rustls::Error>(error) {
+            return Self::of_handshake(tls);
+        }
+        match cause::<io::Error>(error).map(io::Error::kind) {
+            Some(ErrorKind::ConnectionRefused) => Self::ConnectionRefused,
+            Some(ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe) => Self::HandshakeCut,
+            kind => Self::Unreachable(kind.unwrap_or(ErrorKind::Other)),
+        }
+    }
+
     fn of_handshake(error: &rustls::Error) -> Self {
         use AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
         use CertificateError::*;
@@ -141,6 +148,10 @@ impl Breakdown {
     /// Whether a port that speaks the other of HTTP and HTTPS could cause this.
     pub fn may_be_wrong_scheme(&self, tls: bool) -> bool {
         if tls { matches!(self, Self::HandshakeCut | Self::ConnectTimeout) } else { *self == Self::Cut }
+    }
+
+    pub fn connection_fault(&self, bmc: &BmcAddress) -> Fault {
+        self.fault(bmc, &Request::get("", "accept a connection"))
     }
 
     pub fn fault(&self, bmc: &BmcAddress, request: &Request) -> Fault {

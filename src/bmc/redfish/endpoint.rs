@@ -25,7 +25,7 @@ use crate::resources::fault::{Fault, FaultKind};
 
 pub const SERVICE_ROOT: &str = "/redfish/v1/";
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kernel resends a write even for a frozen process. It must give up before another leader can take over.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);

@@ -11,6 +11,7 @@ mod diagnosis;
 mod disks;
 mod endpoint;
 mod events;
+mod fetch;
 mod identity;
 mod import;
 mod inventory;
@@ -30,11 +31,13 @@ mod transcript;
 
 use std::sync::Arc;
 
-pub use endpoint::Http;
+pub use diagnosis::Breakdown;
 #[cfg(test)]
 pub use endpoint::guarded;
+pub use endpoint::{CONNECT_TIMEOUT, Http};
+pub use fetch::Unread;
 pub use session::Sessions;
-pub use survey::{Finding, Survey, Verdict};
+pub use survey::{Finding, Verdict};
 
 use super::Access;
 use super::profiles::{Identity, Profiles};

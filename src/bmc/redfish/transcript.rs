@@ -31,17 +31,18 @@ impl Transcript<'_> {
                 // A task that failed is shown with status 200.
                 let ended_badly = answer.body["TaskStatus"] == "Critical" || answer.body["TaskState"] == "Exception";
                 let said = if failed || ended_badly { answer.complaint.quotation() } else { String::new() };
-                (answer.status.as_str(), said, failed || ended_badly)
+                // An inspection asks for much that is not there.
+                let is_routine = !self.request.is_write() && answer.status == http::StatusCode::NOT_FOUND;
+                (answer.status.as_str(), said, (failed && !is_routine) || ended_badly)
             }
             Err(breakdown) => ("none", breakdown.brief(), true),
         };
-        let target = self.blanked(&self.url[url::Position::BeforePath..]);
+        let target = text::quoted(&self.blanked(&self.url[url::Position::BeforePath..]));
         let body =
             self.request.body.filter(|_| self.request.is_write()).map(|body| self.redacted("", body).to_string());
         let exchange = Exchange {
             request: &format!("{} {target}", self.request.method),
-            // Spaces end a URL, whose origin alone is kept.
-            body: &body.unwrap_or_default().replace(",\"", ", \""),
+            body: &body.unwrap_or_default(),
             status,
             said: said.trim_start_matches(": "),
             took: self.took,

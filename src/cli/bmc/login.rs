@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ipnet::IpNet;
 use secrecy::SecretString;
 
+use crate::bmc::profiles::Profiles;
 use crate::bmc::{Access, Bmc, Bmcs, CaBundle, ExchangeLog, Trust};
 use crate::net::guard::NetworkGuard;
 use crate::resources::bmc_address::BmcAddress;
@@ -32,7 +33,7 @@ pub struct Login {
     password_file: Option<PathBuf>,
     /// Trust only the CAs or certificates in this PEM file [default: the system's roots]
     #[arg(long, value_name = "FILE", group = "trust")]
-    pub ca_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
     /// Trust only the certificate with this SHA-256 fingerprint
     #[arg(long, value_name = "SHA256", group = "trust")]
     fingerprint: Option<Fingerprint>,
@@ -55,7 +56,7 @@ impl Login {
     }
 
     pub fn bmcs(&self) -> Result<Bmcs> {
-        Ok(Bmcs::new(self.guard(), None, crate::bmc::profiles::Profiles::load(None)?)?)
+        Ok(Bmcs::new(self.guard(), None, Profiles::load(None)?)?)
     }
 
     /// May ask for the password.

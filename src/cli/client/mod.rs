@@ -3,6 +3,7 @@
 mod kubeconfig;
 mod watch;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -90,7 +91,26 @@ pub struct Client {
 
 impl Client {
     pub fn open(kubeconfig: &Path) -> Result<Self> {
-        let config = Kubeconfig::read(kubeconfig)?;
+        Self::with(Kubeconfig::read(kubeconfig)?, kubeconfig)
+    }
+
+    /// A client of the listener of a daemon whose objects are in a cluster.
+    pub fn for_replica(server: Url, ca_file: Option<&Path>, token_file: &Path) -> Result<Self> {
+        ensure!(server.scheme() == "https", "--daemon must be an https URL, since it is sent a token");
+        let read = |path: &Path| fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
+        let config = Kubeconfig {
+            server,
+            ca_pem: ca_file.map(read).transpose()?.map(String::into_bytes),
+            authorization: Some(format!("Bearer {}", read(token_file)?.trim_start_matches('\u{feff}').trim())),
+            tls_server_name: None,
+            skip_verification: false,
+            identity_pem: None,
+            namespace: None,
+        };
+        Self::with(config, Path::new("--daemon"))
+    }
+
+    fn with(config: Kubeconfig, kubeconfig: &Path) -> Result<Self> {
         let http = http_client(&config).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
         let namespace = config.namespace.unwrap_or_else(|| "default".to_owned());
         Ok(Self {
@@ -132,6 +152,10 @@ impl Client {
 
     pub async fn get(&self, key: &Key) -> Result<Option<Value>> {
         absent_if_not_found(self.send(self.http.get(self.object_url(key)?)).await)
+    }
+
+    pub async fn subresource(&self, key: &Key, name: &str) -> Result<Value> {
+        self.send(self.http.get(below(self.object_url(key)?, &[name])?)).await
     }
 
     pub async fn list(&self, query: &Query) -> Result<Listing> {
@@ -223,7 +247,7 @@ impl Client {
         let status: Value = response.json().await.unwrap_or_default();
         let message = match status["message"].as_str() {
             _ if code == StatusCode::UNAUTHORIZED => {
-                format!("{} refused the kubeconfig's credentials; they may have been revoked", self.server())
+                format!("{} refused the credentials; they may have been revoked", self.server())
             }
             Some(message) => message.to_owned(),
             None => format!("{} answered {code}", self.server()),
@@ -235,7 +259,7 @@ impl Client {
         let (server, is_connect) = (self.server(), error.is_connect());
         let cause = anyhow!(error.without_url()).root_cause().to_string();
         if cause.contains("certificate") {
-            anyhow!("cannot trust {server}: {cause}; is the kubeconfig that of another daemon?")
+            anyhow!("cannot trust {server}: {cause}; is the kubeconfig or CA that of another daemon?")
         } else if is_connect {
             anyhow!("cannot connect to {server}: {cause}; is `metald serve` running?")
         } else {

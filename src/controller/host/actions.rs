@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::HostTask;
 use super::inputs::Inputs;
-use crate::bmc::Bmc;
+use crate::bmc::{Access, Bmc};
 use crate::controller::attachments::{Served, media_source};
 use crate::controller::{Shared, events, host};
 use crate::lifecycle::{self, Action, Attachment, Fetch, FetchProgress, HostEvent, ImageSource, Outcome, Seen, Wait};
@@ -157,13 +157,14 @@ impl HostTask {
         outcome
     }
 
-    fn connection(&mut self, inputs: &Inputs) -> Result<(crate::bmc::Access, Bmc), Fault> {
+    fn connection(&mut self, inputs: &Inputs) -> Result<(Access, Bmc), Fault> {
         let access =
             inputs.access().ok_or_else(|| Fault::new(FaultKind::Access, "the BMC's address or login is missing"))?;
         if let Some(connection) = self.bmc.take_if(|(current, _)| *current == access) {
             return Ok(connection);
         }
         self.disconnect();
+        let access = Access { exchanges: self.shared.logs.of(&self.key), ..access };
         let bmc = self.shared.bmcs.connect(access.clone())?;
         Ok((access, bmc))
     }

@@ -1,6 +1,7 @@
 //! The stored objects that a host's plan is made from.
 
 use crate::bmc::Access;
+use crate::controller::bmc_settings::{BmcSettings, ca_secret_of};
 use crate::controller::shard::Standing;
 use crate::controller::{Shared, credentials};
 use crate::lifecycle::{Attachment, Credentials, PerDrive};
@@ -18,6 +19,8 @@ pub(super) struct Inputs {
     pub host: Stored<BareMetalHost>,
     pub record: Option<Stored<HostProgress>>,
     pub secret: Option<Stored<Secret>>,
+    pub ca_secret: Option<Stored<Secret>>,
+    bmc_settings: Result<BmcSettings, String>,
     pub hardware_data: Option<Stored<HardwareData>>,
     pub data_image: Option<Stored<DataImage>>,
     pub attachments: PerDrive<Option<Attachment>>,
@@ -28,7 +31,8 @@ pub(super) struct Inputs {
 #[derive(Clone, PartialEq)]
 pub(super) struct Edition {
     pub request: Request,
-    secret: Option<[u8; 32]>,
+    /// The login and the CA.
+    secrets: [Option<[u8; 32]>; 2],
     data_image: Option<(String, Option<i64>)>,
     /// The rest starts a pass, but is no reason to cut a back-off short.
     finalizers: Vec<String>,
@@ -46,7 +50,7 @@ pub(super) struct Request {
 
 impl Edition {
     pub fn was_edited_since(&self, earlier: &Self) -> bool {
-        (&self.request, self.secret, &self.data_image) != (&earlier.request, earlier.secret, &earlier.data_image)
+        (&self.request, self.secrets, &self.data_image) != (&earlier.request, earlier.secrets, &earlier.data_image)
     }
 }
 
@@ -63,20 +67,24 @@ impl Inputs {
             standing: standing.unwrap_or(Standing::Drive(Vec::new())),
             record,
             secret: None,
+            ca_secret: None,
+            bmc_settings: Err(String::new()),
             hardware_data: shared.store.read(namespace, name).await?,
             data_image: shared.store.read(namespace, name).await?,
             attachments: shared.attachments.of(&host.metadata).await?,
             host,
         };
-        inputs.load_secret(shared).await?;
+        inputs.load_secrets(shared).await?;
         Ok(Some(inputs))
     }
 
-    pub async fn load_secret(&mut self, shared: &Shared) -> Result<(), StoreError> {
+    pub async fn load_secrets(&mut self, shared: &Shared) -> Result<(), StoreError> {
         self.secret = match self.host.spec.credentials_name() {
             "" => None,
             name => shared.store.read(&self.host.metadata.namespace, name).await?,
         };
+        self.ca_secret = ca_secret_of(shared, &self.host).await?;
+        self.bmc_settings = BmcSettings::of(shared, &self.host, self.ca_secret.as_deref());
         Ok(())
     }
 
@@ -85,7 +93,7 @@ impl Inputs {
         let ObjectMeta { uid, generation, annotations, finalizers, .. } = &self.host.metadata;
         Edition {
             request: Request { uid: uid.clone(), generation: *generation, annotations: annotations.clone() },
-            secret: self.secret.as_deref().map(credentials::content_hash),
+            secrets: [&self.secret, &self.ca_secret].map(|secret| secret.as_deref().map(credentials::content_hash)),
             data_image: self.data_image.as_ref().map(|image| version(&image.metadata)),
             finalizers: finalizers.clone(),
             standing: self.standing.clone(),
@@ -110,22 +118,27 @@ impl Inputs {
     pub fn credentials(&self) -> Credentials {
         let Some(secret) = &self.secret else { return Credentials::Missing };
         let version = secret.metadata.resource_version.clone();
-        match credentials::login_of(secret) {
-            Ok(_) => Credentials::Present { version },
-            Err(empty_key) => Credentials::Incomplete { version, empty_key },
+        match (credentials::login_of(secret), &self.bmc_settings) {
+            (Ok(_), Ok(_)) => Credentials::Present { version },
+            (Ok(_), Err(why)) => Credentials::Unusable { why: why.clone() },
+            (Err(empty_key), _) => Credentials::Incomplete { version, empty_key },
         }
     }
 
     pub fn access(&self) -> Option<Access> {
-        credentials::access_of(&self.host, self.secret.as_ref()?)
+        credentials::access_of(&self.host, self.secret.as_ref()?, self.bmc_settings.clone().ok()?)
     }
 
     pub fn is_paused(&self) -> bool {
         self.host.metadata.annotation(PAUSED).is_some()
     }
 
-    pub fn secret_needs_marking(&self) -> bool {
-        let is_marked = |secret: &Stored<Secret>| credentials::is_marked_for(&secret.metadata, &self.host.metadata);
-        !self.is_paused() && !self.host.metadata.is_deleting() && !self.secret.as_ref().is_none_or(is_marked)
+    pub fn unmarked_secrets(&self) -> Vec<Key> {
+        if self.is_paused() || self.host.metadata.is_deleting() {
+            return Vec::new();
+        }
+        let login = self.secret.iter().filter(|it| !credentials::is_marked_for(&it.metadata, &self.host.metadata));
+        let ca = self.ca_secret.iter().filter(|it| !credentials::is_kept(&it.metadata));
+        login.chain(ca).map(|secret| secret.object.key()).collect()
     }
 }

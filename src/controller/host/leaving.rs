@@ -5,16 +5,14 @@ use super::inputs::Inputs;
 use crate::resources::companions::{DATA_IMAGE_FINALIZER, DataImage};
 use crate::resources::hardware::{HARDWARE_DATA_FINALIZER, HardwareData};
 use crate::resources::host::HOST_FINALIZER;
-use crate::resources::kind::Kind;
 use crate::resources::progress::{HostProgress, PROGRESS_FINALIZER};
-use crate::store::{Key, Part, StoreError};
+use crate::store::{Part, StoreError};
 
 impl HostTask {
     pub(super) async fn forget(&mut self, inputs: &Inputs) -> Result<(), StoreError> {
         self.shared.secrets.note_host(&self.key, None);
-        let secret = Key::new(Kind::Secret, &self.key.namespace, inputs.host.spec.credentials_name());
-        if inputs.secret.is_some() {
-            self.shared.secrets.reconcile(&secret).await?;
+        for secret in inputs.secret.iter().chain(&inputs.ca_secret) {
+            self.shared.secrets.reconcile(&secret.object.key()).await?;
         }
         self.shared.claims.release(&self.key);
         self.disconnect();
@@ -27,6 +25,7 @@ impl HostTask {
     pub(super) async fn clean_up_after_host(&mut self) -> Result<(), StoreError> {
         self.shared.claims.release(&self.key);
         self.shared.metrics.forget(&self.key);
+        self.shared.logs.forget(&self.key);
         self.disconnect();
         (self.known, self.download) = (None, None);
 

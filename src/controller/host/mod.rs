@@ -22,8 +22,7 @@ use super::{STORE_RETRY, Shared};
 use crate::bmc::{Access, Bmc};
 use crate::lifecycle::{self, Reason, Seen, Step};
 use crate::media::FetchState;
-use crate::resources::host::{BareMetalHost, HOST_FINALIZER};
-use crate::resources::kind::Kind;
+use crate::resources::host::HOST_FINALIZER;
 use crate::store::{Key, StoreError};
 
 struct HostTask {
@@ -104,10 +103,7 @@ impl HostTask {
             Standing::LetGo => true,
             _ => return Ok(Next::Continue),
         };
-        if inputs.secret_needs_marking() {
-            self.mark_secret(&inputs.host).await?;
-            inputs.load_secret(&self.shared).await?;
-        }
+        self.mark_secrets(&mut inputs).await?;
         self.notice_edits(&inputs);
         self.follow_download();
         // Without a reading no command can be planned, so a stop only stores the last answer.
@@ -134,7 +130,10 @@ impl HostTask {
         self.known = Some(inputs.edition());
         match saved? {
             _ if stopping => return Ok(Next::End),
-            _ if letting_go => self.let_go(&inputs).await?,
+            _ if letting_go => {
+                self.let_go(&inputs).await?;
+                self.shared.logs.forget(&self.key);
+            }
             Step::Again => {}
             Step::Do(action) => self.perform(action, &inputs).await?,
             Step::Wait(wait) => {
@@ -169,6 +168,8 @@ impl HostTask {
         if !is_same_host {
             if self.known.is_some() {
                 self.shared.claims.release(&self.key);
+                self.shared.logs.forget(&self.key);
+                self.disconnect();
             }
             (self.seen, self.download) = (Seen::default(), None);
         }
@@ -182,13 +183,16 @@ impl HostTask {
         }
     }
 
-    async fn mark_secret(&self, host: &BareMetalHost) -> Result<(), StoreError> {
-        // Until then the host could vanish without a word, and take its Secret with it.
-        if !host.metadata.has_finalizer(HOST_FINALIZER) {
+    async fn mark_secrets(&self, inputs: &mut Inputs) -> Result<(), StoreError> {
+        let unmarked = inputs.unmarked_secrets();
+        // Without its finalizer the host could vanish without a word, and take its Secret with it.
+        if unmarked.is_empty() || !inputs.host.metadata.has_finalizer(HOST_FINALIZER) {
             return Ok(());
         }
-        let secret = Key::new(Kind::Secret, &self.key.namespace, host.spec.credentials_name());
-        self.shared.secrets.reconcile(&secret).await
+        for secret in &unmarked {
+            self.shared.secrets.reconcile(secret).await?;
+        }
+        inputs.load_secrets(&self.shared).await
     }
 
     /// Logging out can hang, which must not hold up the host.

@@ -3,7 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::resources::annotations::{self, BOOT_ONCE, HARDWARE_DETAILS, IMAGE_DELIVERY, INSPECT, STATUS};
+use crate::resources::annotations::{
+    self, BMC_CA_SECRET, BMC_FINGERPRINT, BOOT_ONCE, HARDWARE_DETAILS, IMAGE_DELIVERY, INSPECT, STATUS,
+};
+use crate::resources::bmc_trust;
 use crate::resources::hardware::HardwareDetails;
 use crate::resources::host::{BareMetalHost, HostStatus, InspectionMode};
 use crate::resources::kind::Kind;
@@ -38,6 +41,7 @@ fn problems(host: &BareMetalHost, key: &str, value: &str) -> Vec<String> {
             contradicts.then(|| "it contradicts spec.inspectionMode".to_owned())
         }
         (INSPECT, _) => Some(r#"it must be "" or "disabled""#.to_owned()),
+        (BMC_CA_SECRET | BMC_FINGERPRINT, _) => bmc_trust::asked_by(host).err(),
         (BOOT_ONCE, _) => annotations::boot_once(&host.metadata).err(),
         (IMAGE_DELIVERY, _) => annotations::delivery(&host.metadata).err(),
         _ if annotations::is_reboot_key(key) => annotations::parse_reboot(value).err(),
