@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::format::{Evidence, ImageScheme, InsertParameter, IpmiQuirks, Profile, Quirk, RedfishQuirks};
+pub use self::format::{ImageScheme, InsertParameter, Profile, Quirk, RedfishQuirks};
 pub use self::matching::{Identity, allows};
 use crate::toml_file;
 pub use crate::toml_file::TomlFileError as ProfileError;

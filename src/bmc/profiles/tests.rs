@@ -1,3 +1,4 @@
+use super::format::Evidence;
 use super::*;
 
 fn with_files(files: &[(&str, &str)]) -> Result<Profiles, String> {

@@ -95,7 +95,8 @@ impl Machine {
             self.client.learn(|lessons| lessons.needs_https = true);
             return Err(failure.with_kind(FaultKind::Transient).into());
         }
-        if !failure.is_rejection() && !(failure.has_status(&[409]) && failure.fault.kind == FaultKind::Refused) {
+        let is_conflict = failure.has_status(&[409]) && failure.fault.kind == FaultKind::Refused;
+        if !failure.is_rejection() && !is_conflict {
             return Err(failure.into());
         }
         refusals.push(failure);
