@@ -2,6 +2,7 @@
 
 mod applying;
 mod bmc_tools;
+mod boot_device;
 mod connecting;
 mod deleting;
 mod demo;

@@ -182,6 +182,8 @@ impl Account {
         let challenged = match challenged.await.and_then(|challenged| challenged.ok_or(Denial::WrongPassword)) {
             Ok(challenged) => challenged,
             Err(Denial::Stalled(None)) if self.memory.lock().suite.is_none() => return Err(Denial::IgnoredUser),
+            // virtualbmc fails on the abandonment of a challenge that it never made.
+            Err(denial @ Denial::Stalled(_)) => return Err(denial),
             Err(denial) => {
                 // Nothing answers this, and a repeat could count as another failed login.
                 drop(link.send(&opened.abandonment()));

@@ -75,6 +75,8 @@ pub struct BootChoice {
 pub struct BootCaveats {
     /// The BMC will drop the choice unless a power command follows within 60 s.
     pub expires: bool,
+    /// As read back. `ipmi_sim` shows this of every choice, and follows it all the same.
+    pub not_in_force: bool,
     pub other_persistence: bool,
     pub other_mode: bool,
 }
@@ -152,18 +154,13 @@ impl Machine {
         let flags = BootFlags { selector: selector.unwrap_or(device as u8), persistent, mode };
         let expires = self.exchange_patiently(&commands::stop_boot_timer()).await?.code != 0;
         self.ask(&commands::set_boot_flags(flags)).await?;
-        match self.read(commands::get_boot_flags(), commands::boot_flags).await? {
-            Some(shown) if [flags.selector, device as u8].contains(&shown.selector) => Ok(BootCaveats {
-                expires,
-                other_persistence: shown.persistent != persistent,
-                other_mode: shown.mode != mode,
-            }),
-            _ => {
-                let what =
-                    "agreed to set the boot device, but does not show it; check that the machine has that device";
-                Err(self.account.fault(FaultKind::Refused, what))
-            }
+        let (shown, is_in_force) = self.read(commands::get_boot_flags(), commands::boot_flags).await?;
+        if ![flags.selector, device as u8].contains(&shown.selector) {
+            let what = "agreed to set the boot device, but does not show it; check that the machine has that device";
+            return Err(self.account.fault(FaultKind::Refused, what));
         }
+        let (other_persistence, other_mode) = (shown.persistent != persistent, shown.mode != mode);
+        Ok(BootCaveats { expires, not_in_force: !is_in_force, other_persistence, other_mode })
     }
 
     /// The fault for something that IPMI has no command for.

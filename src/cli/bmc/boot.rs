@@ -1,6 +1,6 @@
 //! `metald bmc boot`
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Login;
 use crate::bmc::{BootCaveats, BootChoice, BootDevice};
@@ -45,29 +45,23 @@ impl Boot {
             _ = tokio::signal::ctrl_c() => None,
         };
         bmc.close().await;
-        let outcome = outcome.ok_or_else(|| anyhow::anyhow!("interrupted; the boot device may have been set"))?;
-        let BootCaveats { expires, other_persistence, other_mode } = outcome?;
+        let outcome = outcome.context("interrupted; the boot device may have been set")?;
+        let BootCaveats { expires, not_in_force, other_persistence, other_mode } = outcome?;
 
         let device = match self.device {
             BootDevice::Pxe => "the network",
-            BootDevice::Disk => "its disk",
-            BootDevice::Cd => "its CD drive",
+            BootDevice::Disk => "the disk",
+            BootDevice::Cd => "the CD drive",
         };
-        let when = if self.persistent == other_persistence { "next time" } else { "every time" };
-        let mut shown = format!("The BMC shows that the machine boots from {device} {when}");
-        if !other_mode {
-            shown += &format!(", in {mode_name} mode");
-        }
-        print(&format!("{shown}\n"))?;
-        if other_persistence {
-            note("The BMC did not keep the choice between one boot and every boot");
-        }
-        if other_mode {
-            note(format!("The BMC did not keep the choice of {mode_name} mode"));
-        }
-        if expires {
-            note("The BMC may forget this unless the machine is powered on or reset within 60 s");
-        }
+        print(&format!("The BMC shows {device} as the boot device\n"))?;
+        let boots = if self.persistent { "every boot" } else { "the next boot only" };
+        let doubts = [
+            (not_in_force, "It does not show the choice as in force".to_owned()),
+            (other_persistence, format!("It does not show that the choice is for {boots}")),
+            (other_mode, format!("It does not show {mode_name} mode")),
+            (expires, "It may forget the choice unless the machine is powered on or reset within 60 s".to_owned()),
+        ];
+        doubts.into_iter().filter(|(applies, _)| *applies).for_each(|(_, doubt)| note(doubt));
         Ok(())
     }
 }

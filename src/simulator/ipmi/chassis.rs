@@ -45,6 +45,7 @@ impl Chassis {
             }
             // "Set in progress" and "boot info acknowledge", which ipmitool writes.
             (0x08, [0 | 4, ..]) => {}
+            (0x09, [5, _, _]) if faults.hides_boot_flags => return Ok([&[1, 5, 0], &self.flags[1..]].concat()),
             (0x09, [5, _, _]) => return Ok([&[1, 5], &self.flags[..]].concat()),
             (0x08 | 0x09, _) => return Err(UNSUPPORTED_PARAMETER),
             _ => return Err(UNKNOWN_COMMAND),

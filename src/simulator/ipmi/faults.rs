@@ -23,6 +23,8 @@ pub struct IpmiFaults {
     pub loses_only_confirmation: bool,
     pub bad_checksums: bool,
     pub refuses_boot_timer_command: bool,
+    /// Shows the boot device with no flag set, as `ipmi_sim` does.
+    pub hides_boot_flags: bool,
     /// Ignores a choice of the disk under UEFI that has another selector.
     pub uefi_disk_selector: Option<u8>,
     /// What befalls the next requests with a network function and command.

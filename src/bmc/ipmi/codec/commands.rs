@@ -115,12 +115,9 @@ pub fn get_boot_flags() -> Request {
     read("Get System Boot Options", "show the boot device", [CHASSIS, 0x09], &[BOOT_FLAGS, 0, 0])
 }
 
-/// `None` if no boot device is set. The mode echoes the last request, and says nothing of the firmware.
-pub fn boot_flags(data: &[u8]) -> Result<Option<BootFlags>, Malformed> {
+/// With whether they are in force. The mode echoes the last request, and says nothing of the firmware.
+pub fn boot_flags(data: &[u8]) -> Result<(BootFlags, bool), Malformed> {
     let [_, _, flags, device] = Fields(data).array()?;
-    Ok((flags & VALID != 0).then_some(BootFlags {
-        selector: device & 0x3c,
-        persistent: flags & PERSISTENT != 0,
-        mode: if flags & EFI == 0 { FirmwareMode::Legacy } else { FirmwareMode::Uefi },
-    }))
+    let mode = if flags & EFI == 0 { FirmwareMode::Legacy } else { FirmwareMode::Uefi };
+    Ok((BootFlags { selector: device & 0x3c, persistent: flags & PERSISTENT != 0, mode }, flags & VALID != 0))
 }
