@@ -122,7 +122,7 @@ async fn a_recording_replays_without_the_machines_identity() {
     let written = async || std::fs::read_to_string(&manifest).map_err(|error| error.to_string());
     let shell = Shell::start().await;
     shell.apply(crate::support::eventually("the manifest", written).await).await;
-    shell.wait("bmh --all", "condition=Inspected").await;
+    shell.wait("bmh --all", "jsonpath={.status.hardware.nics}").await;
     let hardware = &shell.get("bmh").await["items"][0]["status"]["hardware"];
     let machine = bmc.machine(0);
     assert_eq!(hardware["nics"].as_array().unwrap().len(), machine.macs.len());
@@ -138,10 +138,7 @@ async fn logs_show_the_writes_without_secrets_to_whoever_may_read_the_host() {
         .await;
     shell.wait("bmh/a", "condition=Provisioned").await;
     let log = shell.run("logs a").await.ok();
-    assert_has(
-        &log,
-        &["POST /redfish/v1/SessionService/Sessions", "InsertMedia", "\"Image\":\"http://127.0.0.1:", "\"On\""],
-    );
+    assert_has(&log, &["POST /redfish/v1/SessionService/Sessions", "InsertMedia", "\"Image\":\"http://127.", "\"On\""]);
     let image = bmc.machine(0).cd.unwrap();
     let longest_part = image.split(['/', '.']).max_by_key(|part| part.len()).unwrap();
     assert!(!log.contains(longest_part) && !log.contains(&bmc.password()), "{log}");

@@ -126,3 +126,17 @@ async fn a_bad_profile_stops_the_start_with_its_line() {
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && ["ours.toml", "2", "mistyped"].iter().all(|it| said.contains(it)), "{said}");
 }
+
+#[tokio::test]
+async fn a_profile_that_needs_https_gets_it_unless_the_host_says_otherwise() {
+    let lab = Lab::with(Options { systems: 2, ..Options::default() }, &[]).await;
+    for (system, (name, delivery, scheme)) in
+        [("a", None, "https://"), ("b", Some("http"), "http://")].into_iter().enumerate()
+    {
+        let mut patch = booting(&lab.images.add_iso("FIRST"));
+        patch["metadata"]["annotations"] = json!({PROFILE: "openbmc", "metald.io/image-delivery": delivery});
+        lab.add(name, system, patch).await;
+        lab.settled(name, "provisioned").await;
+        assert!(lab.bmc.machine(system).cd.unwrap().starts_with(scheme), "{name}");
+    }
+}

@@ -86,6 +86,7 @@ impl Check<'_> {
             true => self.good("login", login),
             false => self.say("login", Verdict::Bad, login, "power commands need the privilege OPERATOR or higher"),
         }
+        self.good("machine", format!("UUID {}", survey.uuid.as_deref().unwrap_or("not shown")));
         self.good("bmc", format!("manufacturer {manufacturer_id}, product {product_id}, firmware {firmware}"));
         self.good("profile", survey.profile.as_deref().unwrap_or("generic"));
         let remedy = "to boot ISOs, use the BMC's redfish-virtualmedia:// address";

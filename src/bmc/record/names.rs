@@ -13,7 +13,7 @@ pub enum Privacy {
 const SECRET_PARTS: &str = "password passwd passphrase secret token community credential certificatestring httpheaders";
 const SECRET_ENDS: &str = "key keys keystring pwd salt hash image imagename imagefile filename";
 const IDENTIFYING_PARTS: &str = "serialn uuid guid assettag servicetag servicecode hostname fqdn domainname email \
-                                 contact username entitlement wwn wwpn postaladdress";
+                                 contact username entitlement wwn wwpn postaladdress postmessage banner";
 const IDENTIFYING_ENDS: &str = "serial sn sku ppid ppin nodeid durablename eui iqn nqn address addresses addr mac \
                                 gateway servers server host domain domains racname servername commonname sharename \
                                 initiatorname targetname identification identificationnumber uniqueidentifier \
@@ -65,5 +65,5 @@ pub fn holds_vocabulary(name: &str) -> bool {
 
 pub fn holds_version(name: &str) -> bool {
     let name = plain(name);
-    ["version", "revision"].iter().any(|part| name.contains(part))
+    ["version", "revision", "firmware", "registry"].iter().any(|part| name.contains(part))
 }

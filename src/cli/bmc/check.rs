@@ -76,11 +76,12 @@ impl Check {
             (Some(path), Some((scheme, _))) => format!("{scheme}://{}{path}", access.address),
             _ => spelling,
         };
+        let online = !matches!(found.power, Power::Off | Power::PoweringOff);
         let mut host = json!({
             "apiVersion": "metal3.io/v1alpha1",
             "kind": "BareMetalHost",
             "metadata": {"name": name},
-            "spec": {"online": found.power != Power::Off, "bmc": {"address": address, "credentialsName": login_name}},
+            "spec": {"online": online, "bmc": {"address": address, "credentialsName": login_name}},
         });
         match &access.trust {
             Trust::Usual => {}
@@ -118,7 +119,7 @@ impl Check {
 fn certificates_in(pem: &str) -> String {
     const END: &str = "-----END CERTIFICATE-----";
     let blocks = pem.match_indices("-----BEGIN CERTIFICATE-----").filter_map(|(at, _)| pem[at..].split_once(END));
-    blocks.map(|(block, _)| format!("{}{END}\n", block.replace('\r', ""))).collect()
+    blocks.map(|(block, _)| format!("{}{END}\n", block.replace("\r\n", "\n").replace('\r', "\n"))).collect()
 }
 
 fn line(finding: &Finding) -> String {
