@@ -47,7 +47,7 @@ impl Pass<'_> {
         if !self.spec.disable_power_off {
             self.ensure_off(true)?;
         }
-        if self.driver().is_some_and(|driver| driver.has_virtual_media()) {
+        if self.has_virtual_media() {
             self.ensure_ejected(Drive::Boot)?;
             self.ensure_boot(BootOverride::None, None)?;
         }

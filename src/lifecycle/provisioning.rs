@@ -37,7 +37,7 @@ impl<'a> Pass<'a> {
         } else if self.spec.wanted_image().is_some_and(|image| !image.is_live_iso()) {
             "writing a disk image needs an agent, and metald has none; it boots ISOs, with spec.image.format: live-iso"
                 .to_owned()
-        } else if !self.driver().is_some_and(|driver| driver.has_virtual_media()) {
+        } else if !self.has_virtual_media() {
             "the scheme of spec.bmc.address boots over the network, which metald does not offer; use \
              redfish-virtualmedia (detach the host to change its address)"
                 .to_owned()

@@ -52,7 +52,11 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub(super) fn driver(&self) -> Option<Driver> {
+    pub(super) fn has_virtual_media(&self) -> bool {
+        self.driver().is_some_and(Driver::has_virtual_media)
+    }
+
+    fn driver(&self) -> Option<Driver> {
         self.spec.bmc_address().parse::<BmcAddress>().ok().map(|address| address.driver)
     }
 

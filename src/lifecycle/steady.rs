@@ -101,10 +101,7 @@ impl<'a> Pass<'a> {
             return self.rest_off(&keys);
         }
         if may_power_on && self.needs_power_on()? {
-            if self.state().is_provisioned() {
-                self.prepare_live_iso()?;
-                self.prepare_data_image()?;
-            }
+            self.prepare_media()?;
             self.await_leave_to_start()?;
             // A machine that has just started needs no reset.
             self.progress.answered_reboots = keys;
@@ -146,16 +143,21 @@ impl<'a> Pass<'a> {
                 keys.iter().any(|key| key == REBOOT) && self.host.metadata.annotations.remove(REBOOT).is_some();
             return if removed { Err(Step::Again) } else { Ok(()) };
         }
-        if self.state().is_provisioned() {
-            self.prepare_live_iso()?;
-            self.prepare_data_image()?;
-        }
+        self.prepare_media()?;
         let graceful = !hard && self.system()?.offers_graceful_restart;
         let step = self.send(Command::Reset(if graceful { Reset::GracefulRestart } else { Reset::ForceRestart }))?;
         // The new keys go last, where one is taken back if the reset turns out to have had no effect.
         let answered = &mut self.progress.answered_reboots;
         answered.extend(keys.iter().filter(|key| !answered.contains(key)).cloned().collect::<Vec<_>>());
         Err(step)
+    }
+
+    fn prepare_media(&mut self) -> Flow {
+        if self.state().is_provisioned() {
+            self.prepare_live_iso()?;
+            self.prepare_data_image()?;
+        }
+        Ok(())
     }
 
     /// BMCs lose media and overrides when they restart, so both are checked before each boot.
@@ -214,7 +216,6 @@ impl<'a> Pass<'a> {
     }
 
     fn live_iso_deployment(&self) -> Option<Deployment> {
-        let has_media = self.driver().is_some_and(|driver| driver.has_virtual_media());
-        self.progress.deployment.clone().filter(|deployment| has_media && deployment.image.is_live_iso())
+        self.progress.deployment.clone().filter(|deployment| self.has_virtual_media() && deployment.image.is_live_iso())
     }
 }
