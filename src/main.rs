@@ -3,9 +3,11 @@
 mod api;
 mod bmc;
 mod cli;
+mod cluster;
 mod controller;
 mod daemon;
 mod files;
+mod install;
 mod lifecycle;
 mod manifest;
 mod media;
@@ -13,6 +15,7 @@ mod net;
 mod resources;
 mod simulator;
 mod store;
+mod webhook;
 
 use std::process::ExitCode;
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::resources::annotations::{DETACHED, HOLD, PAUSED};
 use crate::resources::bmc_address::BmcAddress;
-use crate::resources::host::BareMetalHost;
+use crate::resources::host::{BareMetalHost, State};
 use crate::resources::kind::Kind;
 use crate::resources::mac::Mac;
 use crate::resources::progress::{HostProgress, Machine};
@@ -83,8 +83,36 @@ impl Claims {
         }
     }
 
+    /// For a host that this daemon does not drive. Once registered it keeps what its spec names, if that is free.
+    pub fn reserve_for_another(&self, key: &Key, host: &BareMetalHost) {
+        let has_no_machine = host.metadata.annotation(DETACHED).is_some()
+            || matches!(
+                host.status.provisioning.state,
+                State::New | State::Unmanaged | State::Registering | State::Deleting
+            );
+        let mut ledger = self.0.lock();
+        ledger.release(key);
+        if !has_no_machine {
+            let mut free = claims_in_spec(host, None);
+            free.retain(|claim| !ledger.owners.contains_key(claim));
+            ledger.hold(key, free);
+        }
+    }
+
     pub fn release(&self, key: &Key) {
         self.0.lock().release(key);
+    }
+
+    /// In words, which are the same in every shard.
+    pub fn held_by(&self, key: &Key) -> Vec<String> {
+        let in_words = |claim: &Claim| match claim {
+            Claim::System { endpoint, path } => format!("system {endpoint}{path}"),
+            Claim::Identity { uuid, serial_number } => {
+                format!("the machine with UUID {uuid} and serial number {:?}", serial_number.as_deref().unwrap_or(""))
+            }
+            Claim::BootMac(mac) => format!("the machine with boot MAC address {mac}"),
+        };
+        self.0.lock().held.get(key).into_iter().flatten().map(in_words).collect()
     }
 
     pub fn is_owner(&self, key: &Key) -> bool {

@@ -7,9 +7,13 @@ mod claims;
 mod credentials;
 mod dispatch;
 mod events;
+mod fence;
 mod host;
+pub mod inert;
 mod metrics;
 mod pacing;
+mod replica;
+pub mod shard;
 mod subscriptions;
 mod workers;
 
@@ -25,9 +29,12 @@ use self::claims::Claims;
 use self::credentials::SecretKeeper;
 use self::metrics::Metrics;
 use self::pacing::Pacing;
+pub use self::replica::Replica;
+use self::shard::Shard;
 use crate::bmc::Bmcs;
 use crate::lifecycle::Policy;
 use crate::media::Media;
+use crate::resources::kind::Kind;
 use crate::store::{Store, StoreError};
 
 /// How long a stop waits for commands in flight. One that outlasts it is treated as after a crash.
@@ -52,7 +59,9 @@ struct Shared {
     attachments: Attachments,
     claims: Claims,
     secrets: SecretKeeper,
-    metrics: Metrics,
+    metrics: Arc<Metrics>,
+    /// `None` with the embedded store, where every host is ours.
+    shard: Option<Arc<Shard>>,
     pacing: Pacing,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -69,18 +78,40 @@ impl Controller {
         media: Media,
         registry: &mut Registry,
     ) -> Result<Self, StoreError> {
-        let attachments =
-            Attachments::new(store.clone(), media.clone(), settings.own_namespace, settings.orphan_lifetime);
-        attachments.serve_stored().await?;
+        let controller =
+            Self::assemble(&settings, store, bmcs, media, Metrics::register(registry).into(), None).await?;
+        controller.0.attachments.serve_stored().await?;
+        Ok(controller)
+    }
+
+    async fn assemble(
+        settings: &ControllerSettings,
+        store: Arc<dyn Store>,
+        bmcs: Bmcs,
+        media: Media,
+        metrics: Arc<Metrics>,
+        shard: Option<Arc<Shard>>,
+    ) -> Result<Self, StoreError> {
+        let shard_name = shard.as_ref().map(|shard| shard.name.clone());
+        let attachments = Attachments::new(store.clone(), media.clone(), settings, shard_name);
+        let claims = Claims::restore(&*store).await?;
+        if shard.is_some() {
+            for host in store.list(Kind::BareMetalHost, None).await? {
+                if let Some(Ok(parsed)) = (!claims.is_owner(&host.key())).then(|| host.parse()) {
+                    claims.reserve_for_another(&host.key(), &parsed);
+                }
+            }
+        }
         Ok(Self(Arc::new(Shared {
-            claims: Claims::restore(&*store).await?,
+            claims,
             secrets: SecretKeeper::new(store.clone()),
-            metrics: Metrics::register(registry),
             pacing: Pacing::new(),
-            policy: settings.policy,
+            policy: settings.policy.clone(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
             attachments,
+            metrics,
+            shard,
             store,
             bmcs,
             media,
@@ -90,8 +121,8 @@ impl Controller {
     /// Works until `stop`, then finishes its writes and logs out of the BMCs.
     pub async fn run(self, stop: CancellationToken) {
         let shared = self.0;
-        stop.run_until_cancelled(async { tokio::join!(dispatch::run(&shared), shared.attachments.expire_orphans()) })
-            .await;
+        let (hosts, orphans) = (dispatch::run(&shared), shared.attachments.expire_orphans());
+        stop.run_until_cancelled(async { tokio::join!(hosts, orphans, inert::run(shared.store.clone())) }).await;
         shared.stop.cancel();
         shared.tasks.close();
         if tokio::time::timeout(STOP_PATIENCE, shared.tasks.wait()).await.is_err() {

@@ -145,7 +145,7 @@ fn waits_for(host: &Value, reason: &str) -> bool {
 pub async fn media_status(url: &str) -> u16 {
     let response = reqwest::Client::builder().no_proxy().build().unwrap().get(url).send().await.unwrap();
     let status = response.status().as_u16();
-    // Hanging up after the headers would not count as a read.
+    // Only bytes that were sent count as read.
     response.bytes().await.unwrap();
     status
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{ACCEPT, ACCEPT_ENCODING, IF_MATCH};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_MATCH};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use reqwest::RequestBuilder;
 use rustls::ClientConfig;
+use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use url::Url;
@@ -13,6 +15,7 @@ use url::Url;
 use super::answer::Answer;
 use super::diagnosis::Breakdown;
 use super::request::{Effect, Request};
+use crate::bmc::Permit;
 use crate::bmc::weak_map::WeakMap;
 use crate::net::guard::NetworkGuard;
 use crate::resources::bmc_address::BmcAddress;
@@ -21,6 +24,8 @@ use crate::resources::fault::{Fault, FaultKind};
 pub const SERVICE_ROOT: &str = "/redfish/v1/";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The kernel resends a write even for a frozen process. It must give up before another leader can take over.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(4);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BODY_MIB: usize = 2;
 const MAX_REDIRECTS: usize = 3;
@@ -34,8 +39,11 @@ pub struct Http {
     guard: NetworkGuard,
     verifying: reqwest::Client,
     trusting: reqwest::Client,
+    /// The same two, for writes under a permit.
+    prompt: (reqwest::Client, reqwest::Client),
     limits: WeakMap<String, Limits>,
     parallel_reads: Semaphore,
+    permit: Option<Permit>,
 }
 
 /// Shared by all who use one host and port, whatever their login.
@@ -63,15 +71,34 @@ impl Http {
                     (ACCEPT_ENCODING, HeaderValue::from_static("identity")),
                     (HeaderName::from_static("odata-version"), HeaderValue::from_static("4.0")),
                 ]))
-                .build()
+        };
+        let prompt = |tls: &ClientConfig| {
+            let builder = client(tls.clone());
+            #[cfg(target_os = "linux")]
+            let builder = builder.tcp_user_timeout(DELIVERY_TIMEOUT);
+            builder.build()
         };
         Ok(Self {
-            verifying: client(verifying)?,
-            trusting: client(trusting)?,
+            prompt: (prompt(&verifying)?, prompt(&trusting)?),
+            verifying: client(verifying).build()?,
+            trusting: client(trusting).build()?,
             guard,
             limits: WeakMap::default(),
             parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
+            permit: None,
         })
+    }
+
+    pub fn under(&self, permit: Permit) -> Self {
+        Self {
+            guard: self.guard.clone(),
+            verifying: self.verifying.clone(),
+            trusting: self.trusting.clone(),
+            prompt: self.prompt.clone(),
+            limits: WeakMap::default(),
+            parallel_reads: Semaphore::new(MAX_PARALLEL_READS),
+            permit: Some(permit),
+        }
     }
 }
 
@@ -170,7 +197,12 @@ impl Endpoint {
         credential: Option<&Credential>,
         secrets: &[&str],
     ) -> Result<Answer, Breakdown> {
-        let client = if self.verify_tls { &self.http.verifying } else { &self.http.trusting };
+        let permit = self.http.permit.as_ref().filter(|_| request.is_write());
+        let (verifying, trusting) = match permit {
+            Some(_) => (&self.http.prompt.0, &self.http.prompt.1),
+            None => (&self.http.verifying, &self.http.trusting),
+        };
+        let client = if self.verify_tls { verifying } else { trusting };
         let mut builder = client.request(request.method.clone(), url);
         if let Some(credential) = credential {
             builder = builder.header(&credential.name, &credential.value);
@@ -178,9 +210,12 @@ impl Endpoint {
         if let Some(etag) = request.if_match.and_then(|etag| HeaderValue::from_str(etag).ok()) {
             builder = builder.header(IF_MATCH, etag);
         }
-        if let Some(body) = request.body {
-            builder = builder.json(body);
-        }
+        builder = match (request.body, permit) {
+            (_, Some(permit)) if !permit.is_valid() => return Err(Breakdown::NoPermit),
+            (Some(body), Some(permit)) => guarded(builder, body, permit.clone()),
+            (Some(body), None) => builder.json(body),
+            (None, _) => builder,
+        };
         let mut response = builder.send().await?;
         let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await? {
@@ -213,4 +248,12 @@ impl Endpoint {
         self.http.guard.check_url(&self.origin).is_ok()
             && probe.send().await.is_ok_and(|response| other.tls || !(300..=400).contains(&response.status().as_u16()))
     }
+}
+
+/// Connecting can take seconds, so the permit is checked again as the body goes to the socket.
+pub fn guarded(request: RequestBuilder, body: &Value, permit: Permit) -> RequestBuilder {
+    let text = body.to_string();
+    let request = request.header(CONTENT_TYPE, "application/json").header(CONTENT_LENGTH, text.len());
+    let checked = async move { if permit.is_valid() { Ok(text) } else { Err("the permit has lapsed") } };
+    request.body(reqwest::Body::wrap_stream(futures_util::stream::once(checked)))
 }

@@ -121,6 +121,17 @@ fn a_finalizer_comes_off_a_host_that_breaks_a_rule() {
 }
 
 #[test]
+fn a_stored_host_that_lacks_a_field_or_has_a_newer_value_can_be_edited() {
+    for flaw in [json!({"inspectionMode": "disabled"}), json!({"bootMode": "FromANewerRelease"})] {
+        let stored = host(spec(flaw));
+        assert_eq!(admit(Kind::BareMetalHost, &stored, None).len(), 1, "{stored}");
+        let mut next = stored.clone();
+        next["spec"]["architecture"] = "x86_64".into();
+        assert_eq!(admit(Kind::BareMetalHost, &next, Some(&stored)), []);
+    }
+}
+
+#[test]
 fn a_subscription_is_complete_and_never_changes() {
     let with = |destination: &str| spec(json!({"hostName": "a", "destination": destination}));
     let kind = Kind::BmcEventSubscription;
@@ -134,4 +145,12 @@ fn a_subscription_is_complete_and_never_changes() {
 fn a_data_image_needs_a_url() {
     assert_eq!(paths(Kind::DataImage, &spec(json!({"url": "http://a/b.iso"})), None), "");
     assert_eq!(paths(Kind::DataImage, &spec(json!({"url": "b.iso"})), None), "spec.url");
+}
+
+#[test]
+fn a_host_with_a_value_from_a_newer_crd_still_cannot_change_its_bmc() {
+    let at = |address| host(spec(json!({"bootMode": "Newer", "bmc": {"address": address}})));
+    let stored = at("redfish://192.0.2.1");
+    assert_eq!(paths(Kind::BareMetalHost, &stored, Some(&stored)), "");
+    assert_eq!(paths(Kind::BareMetalHost, &at("redfish://192.0.2.2"), Some(&stored)), "spec.bmc.address");
 }

@@ -1,0 +1,64 @@
+"""metald keeps its objects in a real Kubernetes API, with only the permissions that it prints.
+
+Each part has API servers of its own.
+"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+from cluster import (
+    contract,
+    failover,
+    fencing,
+    idle,
+    moves,
+    shards,
+    skew,
+    starting,
+    takeover,
+    webhook,
+)
+from harness.context import Context
+
+_HEAVY = {
+    "contract": contract.with_our_crds,
+    "upstream-crds": contract.with_upstream_crds,
+    "failover": failover.run,
+}
+_LIGHT = {
+    "moves": moves.run,
+    "shards": shards.run,
+    "takeover": takeover.run,
+    "fencing": fencing.run,
+    "skew": skew.run,
+    "starting": starting.run,
+    "webhook": webhook.run,
+}
+PARTS = (*_HEAVY, *_LIGHT, "idle")
+SHORT_PARTS = tuple(part for part in PARTS if part != "upstream-crds")
+
+
+def run(context: Context) -> None:
+    for name in _HEAVY:
+        run_part(context, name)
+    with ExitStack() as watching:
+        # These are mostly waiting, so they overlap.
+        if "idle" in context.parts:
+            print("-- idle")
+            section = watching.enter_context(context.section("idle"))
+            watching.enter_context(idle.expecting_no_writes(section))
+        pool = ThreadPoolExecutor(2)
+        watching.callback(pool.shutdown, cancel_futures=True)
+        list(pool.map(partial(run_part, context), _LIGHT))
+
+
+def run_part(context: Context, name: str) -> None:
+    if name not in context.parts:
+        return
+    print(f"-- {name}")
+    started = time.monotonic()
+    with context.section(name) as section:
+        (_HEAVY | _LIGHT)[name](section)
+    print(f"     {name} took {time.monotonic() - started:.0f} s")
