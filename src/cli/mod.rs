@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, for wiring and printing only.
 
 mod apply;
+mod bmc;
 mod client;
 mod columns;
 mod delete;
@@ -12,10 +13,12 @@ mod ignition;
 mod image;
 mod import;
 mod jsonpath;
+mod logs;
 mod manifests;
 mod output;
 mod progress;
 mod serve;
+mod simulate;
 mod situation;
 mod target;
 mod token;
@@ -37,13 +40,16 @@ pub struct Cli {
 enum Command {
     Serve(Box<serve::Serve>),
     Demo(demo::Demo),
+    Simulate(simulate::Simulate),
     Apply(apply::Apply),
     Get(get::Get),
     Describe(describe::Describe),
+    Logs(logs::Logs),
     Delete(delete::Delete),
     Wait(wait::Wait),
     Import(import::Import),
     Token(token::Token),
+    Bmc(bmc::BmcCommand),
     Manifests(manifests::Manifests),
     Image(image::Image),
     Ignition(ignition::Ignition),
@@ -54,13 +60,16 @@ impl Cli {
         let result = match self.command {
             Command::Serve(command) => command.run().await,
             Command::Demo(command) => command.run().await,
+            Command::Simulate(command) => command.run().await,
             Command::Apply(command) => command.run().await,
             Command::Get(command) => command.run().await,
             Command::Describe(command) => command.run().await,
+            Command::Logs(command) => command.run().await,
             Command::Delete(command) => command.run().await,
             Command::Wait(command) => command.run().await,
             Command::Import(command) => command.run().await,
             Command::Token(command) => command.run().await,
+            Command::Bmc(command) => command.run().await,
             Command::Manifests(command) => command.run(),
             Command::Image(command) => command.run(),
             Command::Ignition(command) => command.run(),

@@ -3,6 +3,7 @@
 //! Each host has a task of its own, so a BMC that hangs holds up nobody else.
 
 mod attachments;
+mod bmc_settings;
 mod claims;
 mod credentials;
 mod dispatch;
@@ -11,6 +12,7 @@ mod fence;
 mod host;
 pub mod inert;
 mod live_images;
+mod logs;
 mod metrics;
 mod overlays;
 mod pacing;
@@ -30,6 +32,8 @@ use self::attachments::Attachments;
 use self::claims::Claims;
 use self::credentials::SecretKeeper;
 use self::live_images::LiveImages;
+use self::logs::HostLogs;
+pub use self::logs::Logs;
 use self::metrics::Metrics;
 use self::pacing::Pacing;
 pub use self::replica::Replica;
@@ -51,6 +55,7 @@ pub struct ControllerSettings {
     pub own_namespace: String,
     /// How long an ISO without a managed host is served after its last read.
     pub orphan_lifetime: Duration,
+    pub logs: Logs,
 }
 
 /// What all of the controller's tasks use.
@@ -63,6 +68,7 @@ struct Shared {
     claims: Claims,
     secrets: SecretKeeper,
     live_images: LiveImages,
+    logs: Arc<HostLogs>,
     metrics: Arc<Metrics>,
     /// `None` with the embedded store, where every host is ours.
     shard: Option<Arc<Shard>>,
@@ -110,6 +116,7 @@ impl Controller {
             claims,
             secrets: SecretKeeper::new(store.clone()),
             live_images: LiveImages::new(store.clone()),
+            logs: settings.logs.begin(),
             pacing: Pacing::new(),
             policy: settings.policy.clone(),
             tasks: TaskTracker::new(),

@@ -1,7 +1,5 @@
 //! The daemon's settings. A flag beats a `METALD_*` variable, which beats the file, which beats the default.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
@@ -12,9 +10,7 @@ use serde::Deserialize;
 use super::image_service::Inherited;
 use super::values::{ByteSize, MediaUrl, Period};
 use crate::resources::labels::LabelSelector;
-use crate::resources::text::quoted;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::toml_file::{self, TomlFileError};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -66,6 +62,10 @@ pub struct Settings {
     /// CA certificates to trust for BMCs, besides the system's, in PEM
     #[arg(long, env = "METALD_BMC_CA_FILE", value_name = "FILE", help_heading = "Hosts")]
     pub bmc_ca_file: Option<PathBuf>,
+
+    /// A folder of BMC profiles, which add to the built-in ones or replace them by name
+    #[arg(long, env = "METALD_BMC_PROFILES", value_name = "DIR", help_heading = "Hosts")]
+    pub bmc_profiles: Option<PathBuf>,
 
     /// Boot each ISO once, not at every power-on. Applies to later provisionings [default: false]
     #[arg(long, env = "METALD_BOOT_ONCE", value_name = "BOOL", help_heading = "Hosts")]
@@ -191,13 +191,6 @@ pub enum LogLevel {
     Debug,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{place}: {cause}")]
-pub struct SettingsFileError {
-    place: String,
-    cause: String,
-}
-
 impl Settings {
     pub fn is_in_pod(&self) -> bool {
         self.in_cluster.unwrap_or_default()
@@ -208,24 +201,11 @@ impl Settings {
     }
 
     /// Fills what is unset from a TOML file, whose keys are the flags' names. Its paths start from its own folder.
-    pub fn or_file(self, path: &Path) -> Result<Self, SettingsFileError> {
-        let unreadable = |cause: String| SettingsFileError { place: path.display().to_string(), cause };
-        let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)));
-        let text = text.map_err(|error| unreadable(error.to_string()))?;
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(unreadable("a settings file may have at most 1 MiB".to_owned()));
-        }
-        let file: Self = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let place = format!("{}:{}", path.display(), before.matches('\n').count() + 1);
-            let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
-            let key = key.map(|(key, _)| format!("{}: ", quoted(key))).unwrap_or_default();
-            SettingsFileError { place, cause: key + &explained(error.message()) }
-        })?;
+    pub fn or_file(self, path: &Path) -> Result<Self, TomlFileError> {
+        let file: Self = toml_file::read(path)?;
         if file.allow_network.as_ref().is_some_and(Vec::is_empty) {
-            return Err(unreadable(
-                "allow-network is empty; list a network, or leave the key out to allow all".to_owned(),
-            ));
+            let cause = "allow-network is empty; list a network, or leave the key out to allow all";
+            return Err(TomlFileError::new(path, cause));
         }
         let beside_file = |value: PathBuf| path.parent().unwrap_or(path).join(value);
         macro_rules! merged {
@@ -239,7 +219,8 @@ impl Settings {
         }
         Ok(merged!(
             data_dir, tls_cert_file, tls_key_file, client_ca_file, htpasswd_file, roles_file, bmc_ca_file,
-            media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig, assisted_service_ca_file, os_images;
+            bmc_profiles, media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig,
+            assisted_service_ca_file, os_images;
             host_url, assisted_service_url, os_images_on_demand, assisted_plain_http, assisted_max_requests,
             assisted_allow_origin,
             in_cluster, watch_namespace, own_namespace, shard, selector, take_over, webhook_name,
@@ -247,19 +228,6 @@ impl Settings {
             media_listen, media_tls_listen, media_url, cache_limit, orphan_lifetime
         ))
     }
-}
-
-/// serde names Rust's types, and lists every key that it expected where one suggestion reads better.
-fn explained(message: &str) -> String {
-    let mut names = message.split('`').skip(1).step_by(2);
-    let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
-        return quoted(message)
-            .replace("expected u32", "expected a whole number")
-            .replace("expected a nonzero u16", "expected a whole number from 1 to 65535")
-            .replace("a sequence", r#"a list: ["..."]"#);
-    };
-    let nearest = names.min_by_key(|name| strsim::levenshtein(name, unknown)).unwrap_or_default();
-    format!("there is no setting {unknown:?}; the nearest is {nearest:?}")
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::machine::SystemReading;
 use super::meta::ObjectMeta;
 
 pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
@@ -17,6 +18,12 @@ pub const HOLD: &str = "metald.io/hold";
 pub const BOOT_ONCE: &str = "metald.io/boot-once";
 /// The UUID, or else the serial number, of a machine that has taken the place of the host's earlier one.
 pub const ACCEPT_MACHINE: &str = "metald.io/accept-machine";
+/// A Secret in the host's namespace, with the only CAs that the BMC's certificate may come from.
+pub const BMC_CA_SECRET: &str = "metald.io/bmc-ca-secret";
+/// The SHA-256 fingerprint of the only certificate that the BMC may have.
+pub const BMC_FINGERPRINT: &str = "metald.io/bmc-fingerprint";
+/// The profile to use, in place of the one that fits what the BMC reports.
+pub const BMC_PROFILE: &str = "metald.io/bmc-profile";
 /// See [`Delivery`].
 pub const IMAGE_DELIVERY: &str = "metald.io/image-delivery";
 
@@ -90,6 +97,12 @@ pub fn detach(metadata: &ObjectMeta) -> Option<Detach> {
 pub fn boot_once(metadata: &ObjectMeta) -> Result<Option<bool>, String> {
     let parsed = metadata.annotation(BOOT_ONCE).map(str::parse).transpose();
     parsed.map_err(|_| format!(r#"annotation {BOOT_ONCE} must be "true" or "false""#))
+}
+
+/// Whether the BMC's need for HTTPS decides the delivery. The host's own annotation wins.
+pub fn follows_bmc_to_https(metadata: &ObjectMeta, reading: &SystemReading) -> bool {
+    metadata.annotation(IMAGE_DELIVERY).is_none()
+        && reading.profile.as_ref().is_some_and(|profile| profile.needs_https_images)
 }
 
 pub fn delivery(metadata: &ObjectMeta) -> Result<Delivery, String> {

@@ -3,9 +3,11 @@
 pub mod admission;
 pub mod annotations;
 pub mod bmc_address;
+pub mod bmc_trust;
 pub mod companions;
 pub mod core;
 pub mod fault;
+pub mod fingerprint;
 pub mod hardware;
 pub mod host;
 pub mod inert;

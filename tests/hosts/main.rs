@@ -3,9 +3,11 @@
 
 mod assisted_service;
 mod bad_input;
+mod bmc_settings;
 mod booting;
 mod cluster_api;
 mod companions;
+mod ipmi;
 mod isos;
 mod lab;
 mod live_images;

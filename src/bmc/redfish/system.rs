@@ -9,6 +9,7 @@ use super::answer::{Answer, Failure, tolerate};
 use super::boot::BootControl;
 use super::json::{Lenient, action_target, canonical};
 use super::power::{PowerControl, RESET_ACTION, power_of};
+use crate::bmc::placeholders::is_placeholder_uuid;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::machine::{Health, SystemReading};
 use crate::resources::text;
@@ -17,12 +18,6 @@ use crate::resources::text;
 const FEW_SYSTEMS: usize = 8;
 
 /// What firmware reports when nobody has filled the field in.
-const PLACEHOLDER_UUIDS: [&str; 4] = [
-    "03000200-0400-0500-0006-000700080009",
-    "00020003-0004-0005-0006-000700080009",
-    "12345678-1234-5678-90ab-cddeefaabbcc",
-    "4c4c4544-0000-2010-8020-80c04f202020",
-];
 const PLACEHOLDER_SERIALS: [&str; 11] = [
     "0123456789",
     "123456789",
@@ -43,6 +38,7 @@ pub struct System {
     pub etag: Option<String>,
     pub power: PowerControl,
     pub boot: BootControl,
+    pub bios: Option<String>,
     pub secure_boot: Option<String>,
     pub virtual_media: Option<String>,
     pub managers: Vec<String>,
@@ -50,7 +46,9 @@ pub struct System {
 
 impl Machine {
     pub async fn read_system(&mut self) -> Result<SystemReading, Fault> {
-        Ok(self.refresh().await?.1)
+        let reading = self.refresh().await?.1;
+        self.has_asked_for_https = self.needs_https_images();
+        Ok(reading)
     }
 
     /// What the last reading showed, or a new one if there has been none.
@@ -64,29 +62,39 @@ impl Machine {
     async fn refresh(&mut self) -> Result<(Arc<System>, SystemReading), Fault> {
         let (link, answer) = self.fetch_system().await?;
         let document = &answer.body;
+        let managers = [document["Links"]["ManagedBy"].links(), document["Links"]["Managers"].links()].concat();
+        if self.identity.is_none() {
+            Box::pin(self.identify(document, &managers)).await?;
+        }
         let earlier = self.system.as_deref();
         let power = PowerControl::learn(&self.client, document, earlier.map(|system| &system.power)).await?;
         let boot = BootControl::learn(&self.client, document, earlier.map(|system| &system.boot)).await?;
+        let boot_override = match self.boots_by_import() {
+            true => Box::pin(self.read_imported_boot(power_of(document))).await,
+            false => boot.current,
+        };
         let reading = SystemReading {
             path: canonical(&document.link().unwrap_or_else(|| link.clone())),
             uuid: uuid_of(document),
+            // Never the SKU: hosts have stored this as their machine's identity.
             serial_number: serial_number_of(document),
             power: power_of(document),
             health: health_of(document),
-            boot_override: boot.current,
+            boot_override,
             firmware_mode: boot.mode,
             offers_graceful_shutdown: power.offers("GracefulShutdown"),
             offers_graceful_restart: power.offers("GracefulRestart"),
+            profile: Some(self.profile_in_use()),
         };
-        let links = &document["Links"];
         let system = Arc::new(System {
             link,
             etag: answer.etag(),
             power,
             boot,
+            bios: document["Bios"].link(),
             secure_boot: document["SecureBoot"].link(),
             virtual_media: document["VirtualMedia"].link(),
-            managers: [links["ManagedBy"].links(), links["Managers"].links()].concat(),
+            managers,
         });
         self.client.write_to(&reading.path);
         self.system = Some(system.clone());
@@ -101,7 +109,9 @@ impl Machine {
         };
         match self.client.get(&link, "show the system").await {
             Ok(answer) if is_system(&answer.body) => return Ok((link, answer)),
-            Err(failure) if failure.has_status(&[403]) => return Err(failure.with_kind(FaultKind::Access).into()),
+            Err(failure) if failure.has_status(&[403]) || failure.is_unlicensed() => {
+                return Err(failure.with_kind(FaultKind::Access).into());
+            }
             Err(failure) if !failure.is_rejection() && !failure.is_absent() => return Err(failure.into()),
             Ok(_) | Err(_) => (self.system, self.slots) = (None, None),
         }
@@ -157,18 +167,23 @@ fn is_system(document: &Value) -> bool {
 }
 
 fn health_of(document: &Value) -> Option<Health> {
-    let health = &document["Status"]["Health"];
+    let status = &document["Status"];
+    let health = if status["Health"].text().is_some() { &status["Health"] } else { &status["HealthRollup"] };
     let names = [("OK", Health::Ok), ("Warning", Health::Warning), ("Critical", Health::Critical)];
     names.into_iter().find_map(|(name, value)| health.is(name).then_some(value))
 }
 
 fn uuid_of(document: &Value) -> Option<String> {
-    let uuid = uuid::Uuid::try_parse(document["UUID"].text()?).ok()?.to_string();
-    (!is_one_character(&uuid) && !PLACEHOLDER_UUIDS.contains(&&*uuid)).then_some(uuid)
+    let uuid = uuid::Uuid::try_parse(document["UUID"].text()?).ok()?;
+    (!is_placeholder_uuid(&uuid)).then(|| uuid.to_string())
 }
 
 pub fn serial_number_of(document: &Value) -> Option<String> {
-    let serial = text::quoted(document["SerialNumber"].text()?);
+    serial_number(&document["SerialNumber"])
+}
+
+pub fn serial_number(field: &Value) -> Option<String> {
+    let serial = text::quoted(field.text()?);
     (!is_one_character(&serial) && !PLACEHOLDER_SERIALS.contains(&&*serial.to_lowercase())).then_some(serial)
 }
 
@@ -188,9 +203,8 @@ mod tests {
     #[test]
     fn placeholders_identify_no_machine() {
         let uuid = |text: &str| uuid_of(&json!({"UUID": text}));
-        for text in
-            ["00000000-0000-0000-0000-000000000000", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", PLACEHOLDER_UUIDS[0], "?"]
-        {
+        let shared = "03000200-0400-0500-0006-000700080009";
+        for text in ["00000000-0000-0000-0000-000000000000", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", shared, "?"] {
             assert_eq!(uuid(text), None, "{text}");
         }
         assert_eq!(uuid("00000000-0000-0000-0000-0200000000AB").unwrap(), "00000000-0000-0000-0000-0200000000ab");

@@ -31,8 +31,9 @@ async fn read_behind(
     let document =
         |_| async { Some(reply(200, json!({"RedfishVersion": "1.0.0", "PowerState": "On"})).map(Into::into)) };
     let server = Listener::start(Some(Arc::new(config.unwrap()).into()), document).await.unwrap();
-    let access = Access { verify_tls, ..access(&format!("redfish://{}/sys", server.address())) };
-    Bmcs::new(loopback(), bundle.map(str::as_bytes)).unwrap().connect(access)?.read_system().await
+    let trust = if verify_tls { Trust::Usual } else { Trust::Unchecked };
+    let access = Access { trust, ..access(&format!("redfish://{}/sys", server.address())) };
+    Bmcs::new(loopback(), bundle.map(str::as_bytes), built_in()).unwrap().connect(access)?.read_system().await
 }
 
 #[tokio::test]
@@ -70,7 +71,7 @@ async fn a_trusted_certificate_must_name_the_bmc_and_be_current() {
 
 #[test]
 fn a_bundle_without_usable_certificates_is_refused() {
-    let problem = |pem: &str| Bmcs::new(loopback(), Some(pem.as_bytes())).err().unwrap().to_string();
+    let problem = |pem: &str| Bmcs::new(loopback(), Some(pem.as_bytes()), built_in()).err().unwrap().to_string();
     assert!(problem("").contains("no certificate"));
     assert!(problem(&KeyPair::generate().unwrap().serialize_pem()).contains("no certificate"));
     assert!(problem("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n").contains("certificate 1"));
@@ -115,7 +116,7 @@ async fn a_refused_connection_is_transient_and_reads_the_same_each_time() {
 #[tokio::test]
 async fn a_bmc_outside_the_allowed_networks_gets_no_request() {
     let (simulator, _) = simulated().await;
-    let bmcs = Bmcs::new(NetworkGuard::new(&["127.9.0.0/16".parse().unwrap()]), None).unwrap();
+    let bmcs = Bmcs::new(NetworkGuard::new(&["127.9.0.0/16".parse().unwrap()]), None, built_in()).unwrap();
     for host in ["127.0.0.1", "localhost"] {
         let mut bmc = bmcs.connect(access(&simulator.address(0).replace("127.0.0.1", host))).unwrap();
         let fault = bmc.read_system().await.unwrap_err();
@@ -151,10 +152,4 @@ async fn a_web_server_is_not_taken_for_a_bmc_and_never_sees_the_password() {
         assert_fault(server.connect().read_system().await, FaultKind::Access, &["no Redfish service"]);
         assert!(server.take_calls().iter().all(|call| !call.is_write() && call.header("authorization").is_none()));
     }
-}
-
-#[test]
-fn an_ipmi_address_is_refused_with_the_way_out() {
-    let result = bmcs().connect(access("ipmi://127.0.0.1")).map(drop);
-    assert_fault(result, FaultKind::Access, &["IPMI", "redfish-virtualmedia://"]);
 }

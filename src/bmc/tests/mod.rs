@@ -1,5 +1,6 @@
 //! Drives the client against the simulator, and against scripted BMCs for answers that the simulator never gives.
 
+mod adapting;
 mod answers;
 mod boot;
 mod connections;
@@ -7,6 +8,7 @@ mod events;
 mod inventory;
 mod media;
 mod permits;
+mod quirks;
 mod scripted;
 mod sessions;
 mod systems;
@@ -25,16 +27,22 @@ fn loopback() -> NetworkGuard {
     NetworkGuard::new(&["127.0.0.0/8".parse().unwrap()])
 }
 
-fn bmcs() -> Bmcs {
-    Bmcs::new(loopback(), None).unwrap()
+pub(super) fn bmcs() -> Bmcs {
+    Bmcs::new(loopback(), None, built_in()).unwrap()
 }
 
-fn access(address: &str) -> Access {
+pub(super) fn built_in() -> Profiles {
+    Profiles::load(None).unwrap()
+}
+
+pub(super) fn access(address: &str) -> Access {
     Access {
         address: address.parse().unwrap(),
         username: "admin".into(),
         password: PASSWORD.into(),
-        verify_tls: true,
+        trust: Trust::Usual,
+        profile: None,
+        exchanges: Default::default(),
         secret_name: "lab/login".into(),
     }
 }
@@ -52,7 +60,7 @@ async fn simulated() -> (SimulatedBmc, Bmc) {
 
 /// Returns the message.
 #[track_caller]
-fn assert_fault<T: Debug>(result: Result<T, Fault>, kind: FaultKind, words: &[&str]) -> String {
+pub(super) fn assert_fault<T: Debug>(result: Result<T, Fault>, kind: FaultKind, words: &[&str]) -> String {
     let fault = result.unwrap_err();
     assert_eq!(fault.kind, kind, "{fault}");
     assert!(fault.message.starts_with("BMC 127.0.0.1:"), "{fault}");

@@ -6,15 +6,16 @@ use jiff::Timestamp;
 
 use super::HostTask;
 use super::inputs::Inputs;
-use crate::bmc::Bmc;
+use crate::bmc::{Access, Bmc};
 use crate::controller::attachments::Served;
 use crate::controller::overlays::Overlay;
-use crate::controller::{Shared, host};
-use crate::lifecycle::{self, Action, Attachment, Fetch, FetchProgress, ImageSource, Outcome, Seen, Wait};
+use crate::controller::{Shared, events, host};
+use crate::lifecycle::{self, Action, Attachment, Fetch, FetchProgress, HostEvent, ImageSource, Outcome, Seen, Wait};
 use crate::media::{FetchState, Media};
-use crate::resources::annotations::Delivery;
+use crate::resources::annotations::{self, Delivery};
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::host::BareMetalHost;
+use crate::resources::machine::Drive;
 use crate::resources::progress::{Command, Machine};
 use crate::store::{Key, Part, StoreError};
 
@@ -54,6 +55,13 @@ impl HostTask {
                 self.claim_across_shards(inputs).await?;
             }
             _ => {}
+        }
+        // A failure names the licence by itself. A reading that went on without something does not.
+        if let Some(message) = self.bmc.as_ref().and_then(|(_, bmc)| bmc.take_licence_notice())
+            && matches!(outcome, Outcome::Done)
+        {
+            let event = HostEvent { reason: "BmcLicenceMissing", message, warning: true };
+            events::publish(&*self.shared.store, &inputs.host, event).await;
         }
         self.seen.record(action, outcome);
         Ok(())
@@ -99,7 +107,9 @@ impl HostTask {
             (delivery, Some(image), Some(access)) => {
                 let token = self.reserved_token.clone().unwrap_or_else(Media::new_token);
                 let base_url = overlay.as_ref().map(|overlay| overlay.base_url.clone());
-                match self.shared.media.url(&token, &access.address, delivery == Delivery::Https).await {
+                let needs_https = |reading| annotations::follows_bmc_to_https(&inputs.host.metadata, reading);
+                let https = delivery == Delivery::Https || self.seen.system.as_ref().is_some_and(needs_https);
+                match self.shared.media.url(&token, &access.address, https).await {
                     Ok(url) => (url, Some(Served { token, digest: image.digest().to_owned(), base_url })),
                     Err(fault) => return Ok(Outcome::Failed(fault)),
                 }
@@ -155,13 +165,14 @@ impl HostTask {
         outcome
     }
 
-    fn connection(&mut self, inputs: &Inputs) -> Result<(crate::bmc::Access, Bmc), Fault> {
+    fn connection(&mut self, inputs: &Inputs) -> Result<(Access, Bmc), Fault> {
         let access =
             inputs.access().ok_or_else(|| Fault::new(FaultKind::Access, "the BMC's address or login is missing"))?;
         if let Some(connection) = self.bmc.take_if(|(current, _)| *current == access) {
             return Ok(connection);
         }
         self.disconnect();
+        let access = Access { exchanges: self.shared.logs.of(&self.key), ..access };
         let bmc = self.shared.bmcs.connect(access.clone())?;
         Ok((access, bmc))
     }
@@ -177,6 +188,7 @@ fn time_limit(action: &Action) -> Duration {
 }
 
 async fn request(bmc: &mut Bmc, action: &Action, inputs: &Inputs, seen: &mut Seen) -> Result<(), Fault> {
+    bmc.expect_boot_image(inputs.attachments[Drive::Boot].as_ref().map(|attachment| &*attachment.url));
     match *action {
         Action::ReadSystem => seen.system = Some(bmc.read_system().await?),
         Action::ReadDrive(drive) => seen.drives[drive] = Some(bmc.read_drive(drive).await?),
