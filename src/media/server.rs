@@ -47,11 +47,15 @@ pub fn over_tls(router: Router) -> Router {
 }
 
 impl Server {
+    /// The name of an attachment's ISO or rootfs, if the path has that shape.
+    fn file_name_in<'a>(&'a self, path: &'a str) -> Option<&'a str> {
+        let is_file_name = |name: &&str| !name.contains('/') && (name.ends_with(".iso") || name.ends_with(".img"));
+        self.media.address.without_prefixes(path).find_map(|it| it.strip_prefix('/').filter(is_file_name))
+    }
+
     async fn attachment_at(&self, path: &str) -> Result<Arc<Attachment>, Response> {
         let not_found = || StatusCode::NOT_FOUND.into_response();
-        let is_file_name = |name: &&str| !name.contains('/') && (name.ends_with(".iso") || name.ends_with(".img"));
-        let name = self.media.address.without_prefixes(path).find_map(|it| it.strip_prefix('/').filter(is_file_name));
-        let (name, attachments) = (name.ok_or_else(not_found)?, &self.media.attachments);
+        let (name, attachments) = (self.file_name_in(path).ok_or_else(not_found)?, &self.media.attachments);
         let Some(is_current) = &self.replica else { return attachments.named(name).ok_or_else(not_found) };
         let announced = timeout(ATTACHMENT_PATIENCE, attachments.announced(name)).await;
         announced.map_err(|_| if is_current() { not_found() } else { try_later() })
@@ -72,7 +76,9 @@ fn try_later() -> Response {
 }
 
 async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
+    // Under a media URL that ends in /images, an attachment's path looks like one of the service's.
     if let Some(service) = &server.media.image_service
+        && server.file_name_in(request.uri.path()).is_none()
         && let Some(response) = service.answer(&request).await
     {
         return response;

@@ -168,3 +168,19 @@ async fn a_download_holds_its_turn_until_its_body_ends_and_the_next_one_waits() 
     drop(unread);
     assert_eq!(respond(&media, &path).await.status(), 200);
 }
+
+#[tokio::test]
+async fn the_image_service_hides_no_attachment_whatever_the_media_urls_path() {
+    let origin = Origin::start().await;
+    let source = source(&origin.put("/a.iso", base()));
+    for prefix in ["/images", "/boot-artifacts"] {
+        let folder = TempDir::new().unwrap();
+        let settings = with_service(&folder, "http://127.0.0.1:1", &source.url, BaseAccess::default());
+        let url = format!("http://127.0.0.1:7180{prefix}").parse().ok();
+        let media = Media::open(MediaSettings { url, ..settings }).unwrap();
+        let image = fetch(&media, source.clone()).await.unwrap();
+        media.attach("T", image.digest(), &source, None, Reads::default());
+        assert_eq!(sha256(&get(&media, &format!("{prefix}/T.iso")).await), image.digest());
+        assert_eq!(respond(&media, &format!("/images/{ID}")).await.status(), 400);
+    }
+}
