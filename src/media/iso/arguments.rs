@@ -43,9 +43,11 @@ fn render_word(word: &str) -> Result<String, String> {
     if let Some(character) = stray.or_else(|| value.and_then(unsafe_character)) {
         return Err(format!("has {character:?}, which a boot loader would not pass on as it is; remove it"));
     }
+    // isolinux looks for its own words without regard to quotes.
+    let names_initrd = word.split(' ').any(|part| part.starts_with("initrd=") || part.starts_with("initrd+="));
     match (name, value) {
         ("", _) => Err("has no name".to_owned()),
-        ("initrd" | "initrd+", Some(_)) => Err("would change what isolinux loads; remove it".to_owned()),
+        _ if names_initrd => Err("would change what isolinux loads; remove it".to_owned()),
         (_, None) => Ok(name.to_owned()),
         (_, Some(value)) => Ok(assignment(name, value)),
     }

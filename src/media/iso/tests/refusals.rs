@@ -49,6 +49,8 @@ fn an_argument_that_could_alter_the_boot_entry_is_refused_without_its_value() {
         ("#secret", "has '#'"),
         ("=secret", "has no name"),
         ("initrd=secret", "would change what isolinux loads"),
+        ("a=\"x initrd=secret\"", "would change what isolinux loads"),
+        ("\"a=x initrd+=secret\"", "would change what isolinux loads"),
     ] {
         let message = layout(&iso, &with_arguments(&["quiet", argument])).unwrap_err().to_string();
         assert!(message.contains(expected) && !message.contains("secret"), "{argument:?}: {message}");
