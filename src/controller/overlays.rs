@@ -13,8 +13,8 @@ use crate::resources::text::byte_size;
 
 /// A Secret holds 1 MiB, which leaves 32 KiB for the record and its URLs.
 const MAX_PACKED: usize = 992 << 10;
-/// Above the largest Ignition archive and ramdisk together.
-const MAX_UNPACKED: u64 = 16 << 20;
+/// Above the largest Ignition archive and ramdisk together, in base64.
+const MAX_UNPACKED: u64 = 24 << 20;
 
 /// A snapshot that is known to fit into a Secret.
 pub(super) struct Overlay {
@@ -64,5 +64,12 @@ mod tests {
         let packed = pack(&patches).unwrap();
         assert_eq!((&packed[..2], unpack(&packed)), (&b"\x1f\x8b"[..], Some(patches)));
         assert_eq!([unpack(&packed[..packed.len() / 2]), unpack(b"")], [None, None]);
+    }
+
+    #[test]
+    fn the_largest_ramdisk_that_assisted_service_may_give_is_read_back() {
+        let ramdisk = "AAAA".repeat((16_usize << 20).div_ceil(3));
+        let patches: Patches = serde_json::from_value(serde_json::json!({"form": "full", "ramdisk": ramdisk})).unwrap();
+        assert_eq!(unpack(&pack(&patches).unwrap()), Some(patches));
     }
 }
