@@ -58,6 +58,16 @@ async fn a_customised_iso_is_private_and_replaces_nothing_unasked() {
 }
 
 #[tokio::test]
+async fn a_dash_sends_the_iso_to_standard_output() {
+    let folder = Folder::with_base();
+    let piped = metald("image customise base.iso -o - -k a=1").current_dir(folder.0.path()).output().await.unwrap();
+    assert!(folder.run("image customise base.iso -o - --form pxe", "").await.error().contains("folder"));
+    assert_eq!(folder.count(""), 1);
+    folder.run("image customise base.iso -o new.iso -k a=1", "").await.ok();
+    assert!(piped.status.success() && piped.stdout == folder.read("new.iso"));
+}
+
+#[tokio::test]
 async fn pxe_artifacts_appear_together_or_not_at_all() {
     let folder = Folder::with_base();
     folder.write("blocked/initrd.img/file", "");

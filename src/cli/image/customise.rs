@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -17,7 +18,7 @@ use crate::media::iso::{Artifact, Customisation, ExtraFile, Form, Layout, LiveIs
 pub struct Customise {
     /// A CoreOS live ISO
     iso: PathBuf,
-    /// The file to write, or the folder for PXE artifacts
+    /// The file to write, - for standard output, or the folder for PXE artifacts
     #[arg(long, short, value_name = "PATH")]
     output: PathBuf,
     /// What to write
@@ -63,16 +64,23 @@ enum Wanted {
 
 impl Customise {
     pub fn run(self) -> Result<()> {
+        let is_piped = self.output == Path::new("-");
+        ensure!(!is_piped || self.form != Wanted::Pxe, "PXE artifacts are several files; give --output a folder");
+        ensure!(!is_piped || !io::stdout().is_terminal(), "standard output is a terminal; redirect it, or name a file");
         let iso = super::open(&self.iso)?;
         let wanted = self.customisation(&iso)?;
         let image = iso.layout(&iso.patches(&wanted)?, wanted.nmstate.as_ref())?;
+        if matches!(self.form, Wanted::Minimal | Wanted::AssistedMinimal) {
+            iso.verify_minimal()?;
+        }
+        if is_piped {
+            let mut out = io::stdout().lock();
+            let written = (&image as &dyn ReadAt).write_to(&mut out).and_then(|()| out.flush());
+            return written.context("cannot write the output");
+        }
         let files = match self.form {
             Wanted::Pxe => self.pxe_files(&iso, image)?,
-            Wanted::Full => vec![(self.output.clone(), image)],
-            Wanted::Minimal | Wanted::AssistedMinimal => {
-                iso.verify_minimal()?;
-                vec![(self.output.clone(), image)]
-            }
+            _ => vec![(self.output.clone(), image)],
         };
         for (path, _) in &files {
             ensure!(self.force || !path.is_file(), "{} exists; add --force to replace it", path.display());
