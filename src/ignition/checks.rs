@@ -60,6 +60,7 @@ impl Walk {
                 (!value.is_i64()).then_some("must be a whole number, with no quotes or decimal point")
             }
             (Shape::Mode, _) => {
+                self.doubt_mode(value, path);
                 value.as_u64().is_none_or(|mode| mode > 0o7777).then_some("must be a decimal number: 420 means 0644")
             }
             (Shape::Text(format), Value::String(text)) => {
@@ -93,6 +94,11 @@ impl Walk {
     fn object(&mut self, object: &Map<String, Value>, fields: Fields, path: &str) -> Result<()> {
         for (name, value) in object.iter().filter(|(_, value)| !value.is_null()) {
             let problem = match schema::find(fields, name) {
+                // It would be applied, but neither checked nor merged by us.
+                Some(field) if field.name != name => {
+                    let problem = format!("is taken by Ignition for {}; spell it that way", field.name);
+                    return Err(Fault::new(join(path, name), problem));
+                }
                 Some(field) if field.since <= self.spec.1 => {
                     self.value(value, field.shape, &join(path, name))?;
                     continue;
@@ -100,13 +106,26 @@ impl Walk {
                 Some(field) => format!("needs version {}, so Ignition will ignore it", Spec(self.spec.0, field.since)),
                 None => format!("is not a field of version {}, so Ignition will ignore it", self.spec),
             };
-            if self.warnings.len() < MAX_WARNINGS {
-                self.warnings.push(Fault::new(join(path, &shown(name)), problem));
-            }
+            self.warn(&join(path, &shown(name)), problem);
         }
         let mut wanted = fields.iter().copied().flatten().filter(|field| field.is_required);
         let missing = wanted.find(|field| !object.get(field.name).is_some_and(is_set));
         missing.map_or(Ok(()), |field| Err(Fault::new(join(path, field.name), "is required")))
+    }
+
+    fn warn(&mut self, path: &str, problem: String) {
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.push(Fault::new(path, problem));
+        }
+    }
+
+    /// Read as decimal, the likes of 644 and 755 are modes that nobody wants.
+    fn doubt_mode(&mut self, mode: &Value, path: &str) {
+        if let Some(given @ 600..=777) = mode.as_u64()
+            && let Ok(meant) = u32::from_str_radix(&given.to_string(), 8)
+        {
+            self.warn(path, format!("is decimal, so {given} means 0{given:o}; write {meant} for 0{given}"));
+        }
     }
 
     fn text(&self, text: &str, format: Format) -> Option<String> {
@@ -177,6 +196,9 @@ fn rules(kind: Kind, object: &Value) -> Result<()> {
         {
             ("httpHeaders", "needs an http: or https: source")
         }
+        Kind::Resource if object["compression"] == "gzip" && is_inline_but_not_gzip(&object["source"]) => {
+            ("compression", "is gzip, but the source is not compressed; set it to \"\"")
+        }
         Kind::Filesystem
             if !has("format")
                 && (["path", "label", "uuid", "options", "mountOptions"].into_iter().any(has)
@@ -192,27 +214,38 @@ fn rules(kind: Kind, object: &Value) -> Result<()> {
     Err(Fault::new(field, problem))
 }
 
+/// Ignition finds this out only on the machine, which then does not boot.
+fn is_inline_but_not_gzip(source: &Value) -> bool {
+    source.as_str().and_then(data_url::decode).is_some_and(|content| !content.starts_with(b"\x1f\x8b"))
+}
+
 fn share_an_item(one: &Value, other: &Value) -> bool {
     let known: HashSet<&Value> = items(one).iter().collect();
     items(other).iter().any(|item| known.contains(item))
 }
 
-/// Files, directories and links share their paths, and none may lie behind a link that the config makes.
+/// Files, directories and links share their paths, and none may lie behind a link or a file that the config makes.
 fn nodes(storage: &Value) -> Result<()> {
     let paths = |list: &'static str| {
         let numbered = items(&storage[list]).iter().enumerate();
-        numbered.filter_map(move |(index, node)| Some((format!("{list}[{index}]"), node["path"].as_str()?)))
+        numbered.filter_map(move |(index, node)| Some((node["path"].as_str()?, list, index)))
     };
-    let links: HashSet<&str> = paths("links").map(|(_, path)| path).collect();
-    let mut seen = HashMap::new();
-    for (place, path) in NODE_LISTS.into_iter().flat_map(paths) {
-        if let Some(link) = path.match_indices('/').map(|(at, _)| &path[..at]).find(|parent| links.contains(parent)) {
-            let problem = format!("lies behind {}, a link that this config makes; use the link's target", shown(link));
-            return Err(Fault::new(format!("{place}.path"), problem));
-        }
-        if let Some(first) = seen.insert(path, place.clone()) {
-            return Err(Fault::new(place, format!("repeats storage.{first}; keep one of them")));
-        }
+    // In this order, whatever clashes with a node follows it at once.
+    let mut nodes: Vec<_> = NODE_LISTS.into_iter().flat_map(paths).collect();
+    nodes.sort_by_cached_key(|(path, ..)| path.replace('/', "\0"));
+    for (&(above, kind, first), &(path, list, index)) in nodes.iter().zip(nodes.iter().skip(1)) {
+        let is_below = path.strip_prefix(above).is_some_and(|rest| rest.starts_with('/'));
+        let (field, problem) = match kind {
+            _ if path == above => ("", format!("repeats storage.{kind}[{first}]; keep one of them")),
+            "links" if is_below => {
+                (".path", format!("lies behind {}, a link that this config makes; use the link's target", shown(above)))
+            }
+            "files" if is_below => {
+                (".path", format!("needs {} to be a folder, but this config makes it a file", shown(above)))
+            }
+            _ => continue,
+        };
+        return Err(Fault::new(format!("{list}[{index}]{field}"), problem));
     }
     Ok(())
 }

@@ -67,20 +67,23 @@ impl Config {
     pub(super) fn put(&mut self, nodes: BTreeMap<String, Node>) -> Result<()> {
         self.refuse_if_replaced()?;
         let entries = nodes.iter().map(|(path, node)| entry(path, node, self.spec)).collect::<Result<Vec<_>>>()?;
+        self.remove_nodes(|path| nodes.contains_key(path));
+        for (name, entry) in entries {
+            list(&mut self.edit()["storage"][name]).push(entry);
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove_nodes(&mut self, is_taken: impl Fn(&str) -> bool) {
         let is_displaced = |old: &Value| {
             let is_on_root = old["filesystem"].as_str().is_none_or(|filesystem| filesystem == "root");
-            is_on_root && old["path"].as_str().is_some_and(|path| nodes.contains_key(path))
+            is_on_root && old["path"].as_str().is_some_and(&is_taken)
         };
-        let config = self.edit();
         for name in NODE_LISTS {
-            if let Some(Value::Array(old)) = config.pointer_mut(&format!("/storage/{name}")) {
+            if let Some(Value::Array(old)) = self.edit().pointer_mut(&format!("/storage/{name}")) {
                 old.retain(|old| !is_displaced(old));
             }
         }
-        for (name, entry) in entries {
-            list(&mut config["storage"][name]).push(entry);
-        }
-        Ok(())
     }
 
     fn refuse_if_replaced(&self) -> Result<()> {
@@ -95,7 +98,7 @@ impl Config {
 /// The list that a node belongs in, and its entry there.
 fn entry(path: &str, node: &Node, spec: Spec) -> Result<(&'static str, Value)> {
     let refuse = |problem: &str| Err(Fault::new(shown(path), problem));
-    if let Some(problem) = path_problem(path, spec) {
+    if let Some(problem) = path_problem(path, spec).or((path == "/").then_some("must name a file")) {
         return refuse(problem);
     }
     let (list, mut entry) = match node {

@@ -37,6 +37,20 @@ impl Config {
         Ok(merged)
     }
 
+    /// Like [`Self::merge`], but each of `child`'s files, which are not compressed, replaces what is at its path.
+    ///
+    /// Field by field, it would inherit the compression and hash of other content, and the machine would not boot.
+    pub fn merge_whole_files(mut self, mut child: Self) -> Result<Self> {
+        let mut paths = HashSet::new();
+        for file in child.edit().pointer_mut("/storage/files").and_then(Value::as_array_mut).into_iter().flatten() {
+            // For a file in a config that only Ignition gets to see.
+            file["contents"]["compression"] = "".into();
+            paths.extend(file["path"].as_str().map(str::to_owned));
+        }
+        self.remove_nodes(|path| paths.contains(path));
+        self.merge(&child)
+    }
+
     pub(super) fn is_replaced(&self) -> bool {
         self.value["ignition"]["config"]["replace"]["source"].is_string()
     }

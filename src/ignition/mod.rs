@@ -9,6 +9,7 @@ mod edit;
 mod merge;
 mod network;
 mod schema;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -106,7 +107,7 @@ impl Config {
         checks::check(&self.value, self.spec).map(drop)
     }
 
-    /// The first few fields that Ignition would ignore.
+    /// The first few fields that Ignition would ignore, or take otherwise than they seem to be meant.
     pub fn warnings(&self) -> Vec<Fault> {
         checks::check(&self.value, self.spec).unwrap_or_default()
     }

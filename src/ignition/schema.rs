@@ -63,8 +63,9 @@ pub fn root(spec: Spec) -> Shape {
     if spec.is_2() { SPEC_2 } else { SPEC_3 }
 }
 
+/// In any case, as Ignition's parser does.
 pub fn find(fields: Fields, name: &str) -> Option<&'static Field> {
-    fields.iter().copied().flatten().find(|field| field.name == name)
+    fields.iter().copied().flatten().find(|field| field.name.eq_ignore_ascii_case(name))
 }
 
 impl Identity {

@@ -2,11 +2,10 @@
 
 use serde_json::Value;
 
+use super::survey::survey;
 use super::{Fault, Result};
 
 pub const MAX_INPUT: usize = 64 << 20;
-/// A value takes many times its text in memory. A bootstrap config has about two thousand.
-const MAX_VALUES: usize = 500_000;
 
 const BUTANE: &str = "this is Butane, not Ignition; convert it first with `butane --strict FILE`";
 const CLOUD_INIT: &str =
@@ -25,9 +24,7 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
 }
 
 pub fn json(text: &str) -> Result<Value> {
-    if count_values(text) > MAX_VALUES {
-        return Err(Fault::new("", format!("it has more than {MAX_VALUES} values")));
-    }
+    survey(text)?;
     let problem = match serde_json::from_str::<Value>(text) {
         Ok(value) if value["ignition"].is_object() => return Ok(value),
         Ok(value) => recognise(|key| value.get(key).is_some())
@@ -38,17 +35,6 @@ pub fn json(text: &str) -> Result<Value> {
         }
     };
     Err(Fault::new("", problem))
-}
-
-/// The commas and brackets outside strings, of which each value needs one.
-fn count_values(text: &str) -> usize {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let is_separator = |byte: &u8| {
-        in_string ^= *byte == b'"' && !is_escaped;
-        is_escaped = *byte == b'\\' && !is_escaped;
-        !in_string && b",[{".contains(byte)
-    };
-    text.bytes().filter(is_separator).count()
 }
 
 fn recognise_text(text: &str) -> Option<&'static str> {

@@ -195,6 +195,25 @@ async fn every_fault_shows_while_the_old_image_still_runs_and_each_edit_retries(
 }
 
 #[tokio::test]
+async fn files_replace_the_configs_own_whole_and_the_status_tells_of_a_misspelt_field_and_of_too_much() {
+    let lab = Lab::start().await;
+    let packed = |path| json!({"path": path, "contents": {"source": "data:;base64,H4sI", "compression": "gzip"}});
+    let storage = json!({"files": [packed("/etc/motd"), packed("/etc/hostname")]});
+    let inline = json!({"ignition": {"version": "3.4.0"}, "storage": storage, "paswd": {}}).to_string();
+    create_image(&lab, json!({"ignition": {"inline": inline}, "files": [{"path": "/etc/motd", "inline": "a"}]})).await;
+    image_says(&lab, "Ready", "Warning: paswd: is not a field").await;
+    lab.add("a", 0, booting(URL)).await;
+    lab.booted(0, &[BASE]).await;
+    let config = ignition(&inserted(&lab, 0).await);
+    assert!(file(&config, "/etc/motd").0 == b"a" && !config.to_string().contains("gzip"), "{config}");
+
+    lab.api().create(SECRETS, &secret("large", json!({"value": "a".repeat(1_000_000)}))).await;
+    let files = (0..256).map(|index| json!({"path": format!("/{index}"), "secretRef": {"name": "large"}}));
+    edit_image(&lab, json!({"files": files.collect::<Vec<_>>()})).await;
+    image_says(&lab, "Failed", "over 8 MiB").await;
+}
+
+#[tokio::test]
 async fn a_minimal_installer_boots_once_and_gets_its_rootfs_from_metald() {
     let lab = Lab::start().await;
     create_image(&lab, json!({"type": "minimal", "kernelArguments": ["coreos.inst.install_dev=/dev/sda"]})).await;

@@ -11,6 +11,7 @@ use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::build::{build, has_ended};
+use super::config::warnings;
 use super::{Hint, Ingredients};
 use crate::controller::Shared;
 use crate::controller::workers::Bell;
@@ -153,7 +154,10 @@ impl Trial {
             }
             FetchState::Ready(_) | FetchState::Assembled(_) => {
                 self.failures = 0;
-                (CheckState::Ready, "the base has been downloaded, and everything fits".to_owned())
+                (
+                    CheckState::Ready,
+                    format!("the base has been downloaded, and everything fits{}", warnings(ingredients)),
+                )
             }
             FetchState::Failed(fault) => {
                 self.due = Some(Instant::now() + retry_pause(&fault, self.failures));

@@ -13,6 +13,7 @@ use std::fmt::{Display, Write};
 use serde_json::Value;
 
 use self::fields::Fields;
+use super::survey::survey;
 use super::{Fault, Result, decode};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -60,6 +61,7 @@ fn parse(bytes: &[u8]) -> Result<Value> {
     if text.trim().is_empty() {
         return Err(Fault::new("", "it is empty"));
     }
+    survey(&text)?;
     // JSON that is indented with tabs is not YAML.
     serde_json::from_str(&text).or_else(|_| {
         let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };

@@ -56,6 +56,7 @@ fn a_mode_or_size_that_the_config_cannot_hold_is_refused() {
     assert_says(Config::empty(Spec(3, 3)).add_file("/a", b"", 0o4755), "needs a config of version 3.4.0");
     assert!(Config::empty(Spec(3, 4)).add_file("/a", b"", 0o4755).is_ok());
     assert_says(Config::empty(Spec::V3_1).add_file("etc/a", b"", 0o644), "must start with /");
+    assert_says(Config::empty(Spec::V3_1).add_file("/", b"", 0o644), "must name a file");
     let root = tempfile::tempdir().unwrap();
     fs::File::create(root.path().join("disk")).unwrap().set_len(1 << 40).unwrap();
     assert_says(Config::empty(Spec::V3_1).add_tree(root.path(), Links::Keep), "over 32 MiB");

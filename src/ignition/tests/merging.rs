@@ -62,3 +62,18 @@ fn specs_2_and_3_do_not_mix_and_a_clash_after_merging_is_refused() {
         "after merging",
     );
 }
+
+#[test]
+fn a_whole_file_inherits_nothing_and_a_merged_one_that_could_not_be_unpacked_is_refused() {
+    let hash = format!("sha256-{}", "0".repeat(64));
+    let contents = json!({"source": "data:;base64,H4sI", "compression": "gzip", "verification": {"hash": hash}});
+    let old = json!({"path": "/a", "user": {"name": "core"}, "contents": contents, "append": [{"source": "data:,x"}]});
+    let parent = config("3.2.0", json!({"storage": {"files": [old]}})).unwrap();
+    let mut child = Config::empty(Spec::V3_1);
+    child.add_file("/a", b"A", 0o644).unwrap();
+    assert_says(parent.merge(&child), "storage.files[0].contents.compression: is gzip, but");
+
+    let contents = json!({"source": "data:;base64,QQ==", "compression": ""});
+    let expected = json!([{"path": "/a", "mode": 420, "overwrite": true, "contents": contents}]);
+    assert_eq!(parent.merge_whole_files(child).unwrap().value["storage"]["files"], expected);
+}

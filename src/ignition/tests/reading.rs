@@ -51,6 +51,12 @@ fn a_fault_is_given_by_its_path_and_without_its_value() {
         (source("data:,a secret"), "storage.files[1].contents.source"),
         (source("ftp://secret/"), "storage.files[1].contents.source"),
         (source("gs://secret/a"), "storage.files[1].contents.source"),
+        (file(json!({"path": "/a/secret"})), "storage.files[1].path"),
+        (file(json!({"path": "/b", "Mode": 420})), "storage.files[1].Mode"),
+        (
+            json!({"storage": {"files": [{"path": "/a/b/c"}, {"path": "/a.d"}, {"path": "/a"}]}}),
+            "storage.files[0].path",
+        ),
         (link("/a"), "storage.links[0]"),
         (link("/a/b"), "storage.files[0].path"),
         (json!({"systemd": {"units": [{"name": "secret"}]}}), "systemd.units[0].name"),
@@ -82,4 +88,22 @@ fn a_field_that_ignition_would_ignore_is_a_warning() {
         "storage.file\\n: is not a field of version 3.2.0, so Ignition will ignore it",
     ];
     assert_eq!(found.iter().map(Fault::to_string).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn a_name_that_an_object_has_twice_is_refused_rather_than_half_lost() {
+    let twice = r#"{"ignition": {"version": "3.2.0"}, "storage": {"files": [{"path": "/a"}]},
+        "storage": {"links": []}}"#;
+    assert_says(Config::parse(twice.as_bytes()), r#"has "storage" twice; join the two at line 2"#);
+    assert_says(keyfiles(br#"{"links": [{"id": "a", "type": "phy", "name": "a", "name": "b"}]}"#), "twice");
+}
+
+#[test]
+fn a_mode_that_was_meant_to_be_octal_is_a_warning() {
+    let warnings = |mode: u32| {
+        let found = config("3.4.0", json!({"storage": {"files": [{"path": "/a", "mode": mode}]}})).unwrap().warnings();
+        found.iter().map(Fault::to_string).collect::<String>()
+    };
+    assert_eq!(warnings(644), "storage.files[0].mode: is decimal, so 644 means 01204; write 420 for 0644");
+    assert_eq!([0o644, 0o777, 0o1777, 0o4755].map(warnings), [""; 4]);
 }
