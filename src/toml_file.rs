@@ -52,6 +52,8 @@ fn explained(message: &str) -> String {
             .replace("expected u32", "expected a whole number")
             .replace("expected u8", "expected a whole number up to 255")
             .replace("expected a nonzero u16", "expected a whole number from 1 to 65535")
+            .replace("map, expected a string", "table, expected text; a key with dots in it needs quotes")
+            .replace("map, expected a sequence", "table, expected a list; a list of tables is written [[name]]")
             .replace("unknown variant", "unknown value")
             .replace("a sequence", r#"a list: ["..."]"#);
     };

@@ -17,19 +17,24 @@ mod tests;
 mod weak_map;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use secrecy::SecretString;
+use tokio::time::timeout;
 
 pub use self::access::{Access, CaBundle, Trust};
 pub use self::exchanges::{Exchange, ExchangeLog, Logged};
-pub use self::ipmi::{BootCaveats, BootChoice, BootDevice, Survey as IpmiSurvey};
+pub use self::ipmi::{BootCaveats, BootChoice, BootDevice};
 pub use self::permit::Permit;
 use self::profiles::Profiles;
+pub use self::redfish::Omissions;
 use crate::net::guard::NetworkGuard;
 use crate::net::trust::{self, TrustError};
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::hardware::HardwareDetails;
 use crate::resources::machine::{BootOverride, Drive, DriveReading, FirmwareMode, Reset, SystemReading};
+
+const LOGOUT_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BmcSetupError {
@@ -77,7 +82,14 @@ impl Bmcs {
 
     /// Ends every session, and allows no new one. Gives up on BMCs that take more than a few seconds.
     pub async fn log_out_all(&self) {
-        tokio::join!(self.sessions.end_all(), self.ipmi.end_all());
+        if !self.log_out_within(LOGOUT_PATIENCE).await {
+            tracing::warn!("leaving sessions on slow BMCs to expire");
+        }
+    }
+
+    /// Returns false if it gave up.
+    pub async fn log_out_within(&self, patience: Duration) -> bool {
+        timeout(patience, async { tokio::join!(self.sessions.end_all(), self.ipmi.end_all()) }).await.is_ok()
     }
 }
 
@@ -163,12 +175,6 @@ impl Bmc {
         machine.set_boot_device(choice).await
     }
 
-    /// Changes nothing. `None` for a Redfish address.
-    pub async fn survey_ipmi(&mut self) -> Option<Result<IpmiSurvey, Fault>> {
-        let Protocol::Ipmi(machine) = &mut self.0 else { return None };
-        Some(machine.survey().await)
-    }
-
     /// The URL of the host's boot image, by which a slot that holds it is known.
     pub fn expect_boot_image(&mut self, url: Option<&str>) {
         if let Protocol::Redfish(machine) = &mut self.0 {
@@ -176,10 +182,10 @@ impl Bmc {
         }
     }
 
-    /// The last refusal for want of a licence, once.
-    pub fn take_licence_notice(&self) -> Option<String> {
-        let Protocol::Redfish(machine) = &self.0 else { return None };
-        machine.take_licence_notice()
+    /// Since the last time.
+    pub fn take_omissions(&self) -> Omissions {
+        let Protocol::Redfish(machine) = &self.0 else { return Omissions::default() };
+        machine.take_omissions()
     }
 
     /// Lets the next call try a refused login again. A burst of these, from hosts that share the login, earns one try.

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::shell::*;
 use crate::support::simulator::ipmi::{IpmiBmc, IpmiOptions};
-use crate::support::simulator::{ImageServer, Options, Power, SimulatedBmc};
+use crate::support::simulator::{ImageServer, Options, Power, SimulatedBmc, Tree};
 
 async fn bmc_command(words: &str, password: &str) -> Ran {
     let words = format!("bmc {words} --username admin --password-file - --allow-network 127.0.0.0/8");
@@ -89,6 +89,35 @@ async fn a_failed_check_names_its_layer_and_a_remedy() {
     let words = format!("bmc check {} -u admin --password-file - --allow-network 127.9.0.0/16", bmc.address(0));
     assert_has(&finish(&mut metald(&words), "any").await.error(), &["FAIL  reachability", "--allow-network"]);
     assert_eq!(bmc.requests(), before);
+}
+
+#[tokio::test]
+async fn the_manifest_names_the_checked_bmc_whatever_host_its_links_name() {
+    for prefix in ["https://127.0.0.9", "//127.0.0.9"] {
+        let mut tree = Tree::standard(1);
+        tree.relink(|path| format!("{prefix}{path}"));
+        let bmc = SimulatedBmc::replay(Options::default(), tree, &[]).await.unwrap();
+        let ran = bmc_command(&format!("check {}", bmc.origin().to_uppercase()), &bmc.password()).await;
+        assert!(!format!("{ran:?}").contains("127.0.0.9"), "{ran:?}");
+        assert_has(&ran.ok(), &[&format!("address: redfish-virtualmedia+{}/redfish/v1/Systems/1\n", bmc.origin())]);
+    }
+}
+
+#[tokio::test]
+async fn sessions_that_a_bmc_grants_and_then_rejects_are_closed_before_the_command_ends() {
+    let bmc = start(Options::default()).await;
+    bmc.script("/redfish/v1/Systems", http::Response::builder().status(401).body(Default::default()).unwrap());
+    bmc.set_faults(|faults| faults.latency = std::time::Duration::from_millis(200));
+    bmc_command(&format!("check {}", bmc.origin()), &bmc.password()).await.error();
+    assert_eq!((bmc.login_attempts(), bmc.open_sessions()), (2, 0));
+}
+
+#[tokio::test]
+async fn an_ipmi_bmc_that_was_never_asked_is_not_called_reachable() {
+    let bmc = IpmiBmc::start(IpmiOptions::default()).await.unwrap();
+    let said = bmc_command(&format!("check {}", bmc.socket_address()), &"long".repeat(6)).await.error();
+    assert_has(&said, &["without a scheme means IPMI", "FAIL  login", "20 bytes"]);
+    assert!(!said.contains("reachability"), "{said}");
 }
 
 #[tokio::test]

@@ -1,4 +1,5 @@
 //! The subcommands, run as a user would run them, against a real daemon and simulated machines.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod applying;
 mod bmc_tools;

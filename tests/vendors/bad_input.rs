@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::identities::{supermicro, unknown};
-use crate::lab::path;
+use crate::lab::{path, text};
 use crate::rig::{HOST, Rig, both_ways, iso};
 use crate::support::simulator::Quirk::*;
 
@@ -56,6 +56,16 @@ async fn pages_that_loop_or_never_end_are_given_up() {
         rig.complaint("page").await;
         assert!(rig.bmc.requests() < 2000, "{} requests", rig.bmc.requests());
     }
+}
+
+#[tokio::test]
+async fn a_part_of_the_inventory_that_loops_is_named_and_does_not_stop_a_boot() {
+    let storage = "/redfish/v1/Systems/1/Storage";
+    let rig = Rig::start(unknown().patch(storage, json!({"Members@odata.nextLink": storage})), &[]).await;
+    assert_eq!(rig.provision().await["status"]["hardware"]["cpu"]["count"], 32);
+    let events = rig.events(HOST).await;
+    let warning = events.iter().find(|event| event["reason"] == "InventoryIncomplete").unwrap();
+    assert!(text(&warning["message"]).starts_with(storage), "{warning}");
 }
 
 /// The origin of a listener, and how many connections it has had.

@@ -4,9 +4,9 @@ mod tls;
 
 use super::redfish::Breakdown;
 pub use super::redfish::{Finding, Verdict};
-use super::{Access, Bmc, IpmiSurvey, Trust};
+use super::{Access, Bmc, Protocol, Trust, ipmi};
 use crate::net::guard::NetworkGuard;
-use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::fault::Fault;
 use crate::resources::machine::{FirmwareMode, Power};
 
 /// What a manifest for the machine is made from.
@@ -31,10 +31,10 @@ impl Bmc {
         tell: &mut dyn FnMut(Finding),
     ) -> Option<Found> {
         let mut check = Check { access, tell };
-        if let Some(survey) = self.survey_ipmi().await {
-            return check.ipmi(survey);
-        }
-        let machine = check.step("address", self.redfish("a check"))?;
+        let machine = match &mut self.0 {
+            Protocol::Ipmi(machine) => return check.ipmi(machine).await,
+            Protocol::Redfish(machine) => machine,
+        };
         check.connection(guard).await?;
         check.step("login", machine.log_in().await)?;
         check.good("login", format!("accepted for {}", access.username));
@@ -62,25 +62,20 @@ impl Check<'_> {
         self.say(topic, Verdict::Good, seen, "");
     }
 
-    /// A fault's message ends in its remedy, which is worded for a host.
     fn step<T>(&mut self, topic: &'static str, result: Result<T, Fault>) -> Option<T> {
-        let tell_of = |fault: Fault| {
-            let message = fault.message.replace("spec.bmc.address", "the address");
-            let (seen, remedy) = message.rsplit_once("; ").unwrap_or((&message, "check the BMC's log"));
-            self.say(topic, Verdict::Bad, seen, remedy);
-        };
-        result.map_err(tell_of).ok()
+        result.map_err(|fault| (self.tell)(Finding::of_fault(topic, Verdict::Bad, &fault.message))).ok()
     }
 
-    /// Over UDP, only a login shows that the BMC is there.
-    fn ipmi(&mut self, survey: Result<IpmiSurvey, Fault>) -> Option<Found> {
-        let is_unreached = |fault: &Fault| fault.kind != FaultKind::Access || fault.message.contains("--allow-network");
-        if survey.as_ref().is_err_and(is_unreached) {
+    /// Over UDP, only the start of a login shows that the BMC is there.
+    async fn ipmi(&mut self, machine: &mut ipmi::Machine) -> Option<Found> {
+        self.step("login", machine.vet_login())?;
+        let survey = machine.survey().await;
+        if !machine.has_had_an_answer() {
             return self.step("reachability", survey).and(None);
         }
         self.good("reachability", format!("{} answers over IPMI", self.access.address));
         let survey = self.step("login", survey)?;
-        let IpmiSurvey { suite, privilege, manufacturer_id, product_id, firmware, power, .. } = &survey;
+        let ipmi::Survey { suite, privilege, manufacturer_id, product_id, firmware, power, .. } = &survey;
         let login = format!("accepted for {} as {privilege}, with cipher suite {suite}", self.access.username);
         match survey.may_control {
             true => self.good("login", login),

@@ -67,6 +67,10 @@ impl Account {
         }
     }
 
+    pub fn has_had_an_answer(&self) -> bool {
+        self.memory.lock().peer.is_some()
+    }
+
     /// The refusal that a login would only repeat.
     pub fn standing_refusal(&self) -> Option<Denial> {
         let (username, password) = (self.access.username.len(), self.access.password.expose_secret().len());

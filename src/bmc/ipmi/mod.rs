@@ -102,7 +102,7 @@ impl Machine {
     pub async fn read_system(&mut self) -> Result<SystemReading, Fault> {
         let profile = self.profile().await?.map(|profile| ProfileInUse {
             name: profile.name.clone(),
-            evidence: profile.evidence.to_string(),
+            evidence: profile.evidence.over_ipmi().to_string(),
             pinned: self.pinned.is_some(),
             needs_https_images: false,
         });
@@ -119,6 +119,15 @@ impl Machine {
             offers_graceful_restart: false,
             profile,
         })
+    }
+
+    /// Fails for a login that would not be sent.
+    pub fn vet_login(&self) -> Result<(), Fault> {
+        self.account.standing_refusal().map_or(Ok(()), |denial| Err(self.account.denied(&denial)))
+    }
+
+    pub fn has_had_an_answer(&self) -> bool {
+        self.account.has_had_an_answer()
     }
 
     /// Changes nothing.

@@ -16,13 +16,12 @@ use super::codec::message::{Effect, Reply, Request};
 use super::diagnosis::Denial;
 use super::login::Account;
 use super::sockets::Sockets;
-use crate::bmc::{Exchange, Permit};
+use crate::bmc::{Exchange, LOGOUT_PATIENCE, Permit};
 use crate::net::guard::NetworkGuard;
 use crate::resources::fault::Fault;
 
 /// Long enough for a reading, a command and the readings that confirm it to share one login.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
-const LOGOUT_PATIENCE: Duration = Duration::from_secs(3);
 /// Each lookup of a name takes a thread.
 const CONCURRENT_LOOKUPS: usize = 16;
 
@@ -74,9 +73,7 @@ impl Sessions {
     pub async fn end_all(&self) {
         self.stop.cancel();
         self.tasks.close();
-        if timeout(LOGOUT_PATIENCE, self.tasks.wait()).await.is_err() {
-            tracing::warn!(sessions = self.tasks.len(), "leaving IPMI sessions on slow BMCs to expire");
-        }
+        self.tasks.wait().await;
     }
 }
 

@@ -35,6 +35,13 @@ pub enum Evidence {
     Reports,
 }
 
+impl Evidence {
+    /// A recording holds only Redfish documents.
+    pub fn over_ipmi(self) -> Self {
+        if self == Self::Recording { Self::Reports } else { self }
+    }
+}
+
 /// Completes "it rests on ...".
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

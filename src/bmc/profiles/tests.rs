@@ -78,6 +78,11 @@ fn a_faulty_file_is_refused_with_its_name_and_line() {
         ("[redfish]\nquirks = ['fast']", "a.toml:3: quirks: unknown value `fast`, expected one of `boot-by-import`"),
         ("[[match]]\nvendor = 'Acme'", "a.toml:3: vendor: invalid type: string \"Acme\", expected a list"),
         ("[[match]]\nvendour = ['Acme']", "a.toml:3: there is no setting \"vendour\""),
+        (
+            "[match]\nvendor = ['Acme']",
+            "a.toml:2: invalid type: table, expected a list; a list of tables is written [[",
+        ),
+        ("[redfish.media-attributes]\nMedia.1.Attached = 'On'", "a key with dots in it needs quotes"),
         ("[[match]]", "a.toml:2: this [[match]] has no pattern"),
         ("name = 'a'", "a.toml:2: there is no setting \"name\""),
         ("[ipmi]\nuefi-disk-selector = 0x124", "a.toml:3: uefi-disk-selector: "),

@@ -39,7 +39,8 @@ fn ends_with_any(name: &str, ends: &str) -> bool {
 }
 
 pub fn privacy(name: &str) -> Privacy {
-    let is_markup = name.contains(['@', '#']);
+    // Elsewhere than at its start, `#` only joins a group's name to an attribute's.
+    let is_markup = name.contains('@') || name.starts_with('#');
     let name = plain(name);
     let has =
         |parts: &str, ends| parts.split_whitespace().any(|part| name.contains(part)) || ends_with_any(&name, ends);

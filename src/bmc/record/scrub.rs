@@ -116,6 +116,14 @@ fn essence(text: &str) -> String {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// Its stand-in leaves nothing of it but the scheme.
+fn is_one_url(text: &str) -> bool {
+    const SCHEMES: [&str; 7] = ["http", "https", "nfs", "cifs", "smb", "ftp", "sftp"];
+    text.split_once("://").is_some_and(|(scheme, rest)| {
+        SCHEMES.contains(&scheme) && !rest.contains(|c: char| c.is_whitespace() || "\"'<>".contains(c))
+    })
+}
+
 fn is_placeholder(text: &str) -> bool {
     let essence = essence(text);
     ['0', 'f'].iter().any(|filler| essence.chars().all(|c| c == *filler))
@@ -161,7 +169,7 @@ impl Scrubber {
         match privacy {
             Privacy::Public if text.contains("/redfish/") && text.contains('%') => self.encoded_link(text),
             Privacy::Public => self.text(text),
-            Privacy::Secret if !is_blank && !text.contains("://") => REMOVED.to_owned(),
+            Privacy::Secret if !is_blank && !is_one_url(text) => REMOVED.to_owned(),
             _ if is_placeholder(text) => text.to_owned(),
             _ if text.contains("://") || text.trim().parse::<IpAddr>().is_ok() => self.text(text),
             _ => self.scrambled(text),

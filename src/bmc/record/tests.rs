@@ -84,13 +84,14 @@ fn private_values_are_gone_wherever_they_recur_and_links_still_lead_somewhere() 
             "Oem": {"License": {"LicenseKey": "AAAAA-BBBBB"}, "SNMP.1.AgentCommunity": "s3cr3t", "Note": "hunter2"},
             "Image": "https://ann:pw@images.corp.example/t0ken/a.iso", "NameServers": ["fd12:3456::53"],
             "Port": link("https://bmc7.corp.example/redfish/v1/Ports/b8%3A3f%3Ad2%3Ad7%3Af7%3A4a"),
+            "Users.2#Password": "opensesame", "ShareImage": "nfs://filer/merger plans.iso", "Passphrase": "tiger://x",
             "Location": {"PostalAddress": {"City": "Trondheim"}}, "Nic_B83FD2D7F74A_Speed": 25, "Label": "bmc7",
         },
         "/redfish/v1/Ports/b8:3f:d2:d7:f7:4a": {"MACAddress": "B8:3F:D2:D7:F7:4A", "Id": "B83FD2D7F74A"},
     }));
     let text = json!(tree).to_string().to_lowercase();
     let private = "cz2x0417ab 7xk1qm3 finance payroll 4c4c4544 10.20.30 aaaaa s3cr3t hunter2 ann: corp t0ken fd12 \
-                   trondheim b83fd2 b8:3f b8%3a bmc7";
+                   trondheim b83fd2 b8:3f b8%3a bmc7 opensesame plans tiger";
     for value in private.split_whitespace() {
         assert!(!text.contains(value), "{value} in {text}");
     }

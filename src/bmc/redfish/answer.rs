@@ -174,8 +174,10 @@ impl Complaint {
         Self { ids, details: format!("{sentences} {}", details.join(" ")), said: shown(&said, secrets) }
     }
 
+    /// A profile may give the id whole, as the BMC's log shows it.
     pub fn has_id(&self, id: &str) -> bool {
-        self.ids.iter().any(|own| own == id)
+        let id = id.trim().rsplit('.').next().unwrap_or_default();
+        self.ids.iter().any(|own| own.eq_ignore_ascii_case(id))
     }
 
     /// Whether an id or a message has one of these, which are written in lower case and without spaces.
@@ -199,7 +201,7 @@ impl Complaint {
     }
 
     fn listed_remedy(&self, request: &Request) -> Option<String> {
-        self.ids.iter().find_map(|id| request.quirks?.remedies.get(id)).map(|remedy| text::quoted(remedy))
+        request.quirks?.remedies.iter().find(|(id, _)| self.has_id(id)).map(|(_, remedy)| text::quoted(remedy))
     }
 
     pub fn mentions(&self, parameter: &str) -> bool {
@@ -266,7 +268,7 @@ impl Failure {
     /// The BMC is in working order, but cannot show this one resource.
     pub fn is_local(&self) -> bool {
         match self.fault.kind {
-            FaultKind::Refused => self.status.is_some(),
+            FaultKind::Refused => true,
             FaultKind::Transient => self.has_status(&[200, 500]),
             FaultKind::Access | FaultKind::Unanswered => false,
         }

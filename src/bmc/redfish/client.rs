@@ -1,4 +1,4 @@
-//! The conventions that all Redfish resources share: retries, collections, ETags and tasks.
+//! The conventions that all Redfish resources share: retries, collections and ETags.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode};
-use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::answer::{Answer, Failure, tolerate};
 use super::diagnosis::Breakdown;
@@ -21,14 +20,11 @@ use crate::bmc::profiles::{Profile, RedfishQuirks};
 use crate::bmc::{Access, ExchangeLog};
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
+use crate::resources::text::quoted;
 
 /// Retries here only bridge a hiccup. Longer waits belong to the caller, who can show them.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(600)];
 const RETRY_BUDGET: Duration = Duration::from_secs(2);
-const FIRST_TASK_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_TASK_PAUSE: Duration = Duration::from_secs(2);
-/// How long a new job may be missing from the BMC's list of tasks.
-const JOB_DELAY: Duration = Duration::from_secs(30);
 const MAX_READS_PER_HOST: usize = 4;
 const MAX_MEMBERS: usize = 2048;
 const MAX_PAGES: usize = 64;
@@ -44,8 +40,16 @@ pub struct Client {
     writer: Arc<Mutex<()>>,
     pub profile: Arc<Profile>,
     lessons: parking_lot::Mutex<Lessons>,
-    /// The last refusal for want of a licence, since callers go on without some of what they ask for.
-    licence_notice: parking_lot::Mutex<Option<String>>,
+    omissions: parking_lot::Mutex<Omissions>,
+}
+
+/// What callers may have gone on without: the last message of each kind.
+#[derive(Debug, Default, PartialEq)]
+pub struct Omissions {
+    /// A refusal for want of a licence.
+    pub unlicensed: Option<String>,
+    /// A part that the BMC lists and does not deny having, but could not show.
+    pub unreadable: Option<String>,
 }
 
 impl Client {
@@ -61,7 +65,7 @@ impl Client {
             writer: Arc::default(),
             profile,
             lessons: parking_lot::Mutex::default(),
-            licence_notice: parking_lot::Mutex::default(),
+            omissions: parking_lot::Mutex::default(),
         })
     }
 
@@ -77,8 +81,32 @@ impl Client {
         change(&mut self.lessons.lock());
     }
 
-    pub fn take_licence_notice(&self) -> Option<String> {
-        self.licence_notice.lock().take()
+    pub fn take_omissions(&self) -> Omissions {
+        std::mem::take(&mut self.omissions.lock())
+    }
+
+    /// Like [`tolerate`], for a reading of `link` whose absence from the result someone should hear of.
+    pub fn go_without<T>(
+        &self,
+        link: &str,
+        result: Result<T, Failure>,
+        harmless: fn(&Failure) -> bool,
+    ) -> Result<Option<T>, Failure> {
+        if let Some(failure) = result.as_ref().err().filter(|it| harmless(it) && !it.is_absent() && !it.is_unlicensed())
+        {
+            self.omissions.lock().unreadable = Some(format!("{} is left out: {}", self.shown(link), failure.fault));
+        }
+        tolerate(result, harmless)
+    }
+
+    /// The path that a request for this link goes to, whatever host the link names.
+    pub fn path_of(&self, link: &str) -> String {
+        self.session.endpoint().confine(link).path().to_owned()
+    }
+
+    /// That path, fit for a message.
+    pub fn shown(&self, link: &str) -> String {
+        quoted(&self.path_of(link))
     }
 
     pub fn bmc(&self) -> &BmcAddress {
@@ -160,7 +188,8 @@ impl Client {
     ) -> Result<Vec<T>, Failure> {
         self.limit_members(&links, purpose)?;
         let reads = stream::iter(links).map(|link| async move {
-            Ok::<_, Failure>(tolerate(self.get(&link, purpose).await, harmless)?.map(|answer| extract(link, &answer)))
+            let answer = self.go_without(&link, self.get(&link, purpose).await, harmless)?;
+            Ok::<_, Failure>(answer.map(|answer| extract(link, &answer)))
         });
         let found: Vec<_> = reads.buffered(MAX_READS_PER_HOST).boxed().try_collect().await?;
         Ok(found.into_iter().flatten().collect())
@@ -226,43 +255,7 @@ impl Client {
         result
     }
 
-    async fn follow_task(&self, task: &str, write: &Request<'_>) -> Result<Answer, Failure> {
-        let purpose = write.purpose;
-        let poll = Request::get(task, purpose).remedy(write.remedy).hiding(write.secrets);
-        let mut pause = FIRST_TASK_PAUSE;
-        let mut expected_by = (write.effect == Effect::Job).then(|| Instant::now() + JOB_DELAY);
-        loop {
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_TASK_PAUSE);
-            let answer = match self.send(&poll).await {
-                Ok(answer) => answer,
-                // The monitor's last answer is the write's own.
-                Err(failure) if failure.fault.kind == FaultKind::Refused && failure.has_status(&[400, 409, 422]) => {
-                    return Err(failure);
-                }
-                Err(failure) if failure.is_absent() && expected_by.is_some_and(|by| Instant::now() < by) => continue,
-                Err(failure) if failure.has_status(&[429, 503]) && write.effect == Effect::Job => continue,
-                Err(failure) if failure.has_status(&[500]) => return Err(failure.with_kind(FaultKind::Unanswered)),
-                Err(_) => {
-                    let what =
-                        format!("accepted the request to {purpose}, but its task was lost; check the BMC's job queue");
-                    return Err(self.fault(FaultKind::Unanswered, what).into());
-                }
-            };
-            expected_by = None;
-            match task_succeeded(&answer) {
-                Some(true) => return Ok(answer),
-                Some(false) => {
-                    return Err(
-                        answer.failed_task(self.bmc(), &Request { quirks: Some(self.quirks()), ..write.clone() })
-                    );
-                }
-                None => pause = answer.retry_after().map_or(pause, |asked| asked.clamp(pause, LONGEST_TASK_PAUSE)),
-            }
-        }
-    }
-
-    async fn send(&self, request: &Request<'_>) -> Result<Answer, Failure> {
+    pub(super) async fn send(&self, request: &Request<'_>) -> Result<Answer, Failure> {
         let request = &Request { log: Some(&self.exchanges), quirks: Some(self.quirks()), ..request.clone() };
         let mut budget = RETRY_BUDGET;
         let mut retries = 0;
@@ -278,7 +271,7 @@ impl Client {
                 (_, Sent::Answered(answer)) => {
                     return answer.accepted(self.bmc(), request).inspect_err(|failure| {
                         if failure.is_unlicensed() {
-                            *self.licence_notice.lock() = Some(failure.fault.message.clone());
+                            self.omissions.lock().unlicensed = Some(failure.fault.message.clone());
                         }
                     });
                 }
@@ -289,6 +282,8 @@ impl Client {
 
     fn login_fault(&self, error: LoginError) -> Fault {
         match error {
+            // The request itself was not sent, so it must not count as refused.
+            LoginError::Failed(Fault { kind: FaultKind::Refused, message }) => Fault::new(FaultKind::Access, message),
             LoginError::Failed(fault) => fault,
             LoginError::Refused(answer) => {
                 let place = if self.secret_name.is_empty() { "" } else { " in Secret " };
@@ -317,16 +312,5 @@ fn retry_pause(request: &Request, sent: &Sent, retries: usize) -> Option<Duratio
             _ => None,
         },
         Sent::Broke(breakdown) => matches!(breakdown, Breakdown::Cut | Breakdown::HandshakeCut).then_some(pause),
-    }
-}
-
-/// `None` while the task runs. The answer is a task monitor's or a Task's.
-fn task_succeeded(answer: &Answer) -> Option<bool> {
-    let task: &Value = &answer.body;
-    match task["TaskState"].text() {
-        Some("Completed") => Some(!task["TaskStatus"].is("Critical")),
-        Some("Exception" | "Killed" | "Cancelled") => Some(false),
-        Some(_) => None,
-        None => (answer.status != StatusCode::ACCEPTED).then_some(true),
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_MATCH};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, IF_MATCH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use reqwest::RequestBuilder;
 use rustls::ClientConfig;
@@ -71,6 +71,10 @@ fn client(guard: &NetworkGuard, tls: ClientConfig, prompt: bool) -> reqwest::Res
         .retry(reqwest::retry::never())
         .http1_only()
         .http1_title_case_headers()
+        // No connection carries a second answer, so sloppy headers cannot confuse two.
+        .http1_allow_obsolete_multiline_headers_in_responses(true)
+        .http1_allow_spaces_after_header_name_in_responses(true)
+        .http1_ignore_invalid_headers_in_responses(true)
         .default_headers(HeaderMap::from_iter([
             (ACCEPT, HeaderValue::from_static("application/json")),
             (ACCEPT_ENCODING, HeaderValue::from_static("identity")),
@@ -247,7 +251,12 @@ impl Endpoint {
         };
         let mut response = builder.send().await?;
         let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
+        // Small servers end such a body by closing without TLS's goodbye. JSON that was cut short shows by itself.
+        let ends_at_close =
+            ![CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name));
+        while let Some(chunk) =
+            response.chunk().await.or_else(|error| if ends_at_close { Ok(None) } else { Err(error) })?
+        {
             if bytes.len() + chunk.len() > MAX_BODY_MIB << 20 {
                 return Err(Breakdown::TooLarge { limit_mib: MAX_BODY_MIB });
             }
@@ -257,7 +266,7 @@ impl Endpoint {
     }
 
     /// Takes only the path and query from a link, so that no BMC can send us, or its token, elsewhere.
-    fn confine(&self, link: &str) -> Url {
+    pub fn confine(&self, link: &str) -> Url {
         let mut url = self.origin.clone();
         match self.origin.join(link) {
             Ok(named) => {

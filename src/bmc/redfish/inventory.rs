@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::Machine;
-use super::answer::{Answer, Failure, tolerate};
+use super::answer::{Answer, Failure};
 use super::client::Client;
 use super::disks::disks;
 use super::json::{Lenient, oem_parts, values, words};
@@ -60,8 +60,13 @@ pub async fn collect<T: Send>(
     extract: fn(String, &Answer) -> Option<T>,
 ) -> Result<Vec<T>, Failure> {
     let Some(link) = collection.link() else { return Ok(Vec::new()) };
-    let links = tolerate(client.members(&link, PURPOSE).await, Failure::is_local)?.unwrap_or_default();
-    Ok(client.get_each(links, PURPOSE, Failure::is_local, extract).await?.into_iter().flatten().collect())
+    let links = client.go_without(&link, client.members(&link, PURPOSE).await, Failure::is_local)?;
+    Ok(client
+        .get_each(links.unwrap_or_default(), PURPOSE, Failure::is_local, extract)
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 async fn vendor(client: &Client, system: &Value) -> Result<SystemVendor, Failure> {
@@ -79,7 +84,7 @@ async fn vendor(client: &Client, system: &Value) -> Result<SystemVendor, Failure
     // A chassis may hold many systems, so it speaks only for one that does not even name its maker.
     if vendor.manufacturer.is_empty()
         && let Some(chassis) = system["Links"]["Chassis"].links().first()
-        && let Some(chassis) = tolerate(client.get(chassis, PURPOSE).await, Failure::is_local)?
+        && let Some(chassis) = client.go_without(chassis, client.get(chassis, PURPOSE).await, Failure::is_local)?
     {
         let chassis = of(&chassis.body);
         let either = |own: String, other| if own.is_empty() { other } else { own };

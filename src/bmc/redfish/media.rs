@@ -6,7 +6,6 @@ use super::slots::Slot;
 use crate::bmc::profiles::{ImageScheme, Quirk};
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::machine::{Drive, DriveReading};
-use crate::resources::text;
 
 impl Machine {
     /// Lets the boot drive find its image again, after a restart, in a slot that it had to borrow.
@@ -136,7 +135,7 @@ impl Machine {
         if slot.image.as_deref() == Some(url) {
             return Ok(());
         }
-        let what = format!("already has another image in {}; eject it", text::quoted(&slot.link));
+        let what = format!("already has another image in {}; eject it", self.client.shown(&slot.link));
         Err(self.client.fault(FaultKind::Refused, what))
     }
 

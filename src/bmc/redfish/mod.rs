@@ -1,8 +1,8 @@
 //! A Redfish client that follows links and adapts to what a BMC answers. Where answers give no sign, it asks
 //! the BMC's profile for named quirks, and never for a vendor.
 //!
-//! From the bottom: `endpoint` makes one HTTP exchange, `session` adds the login, `client` adds retries, paging, ETags
-//! and tasks, and the rest are the operations of a [`Machine`].
+//! From the bottom: `endpoint` makes one HTTP exchange, `session` adds the login, `client` adds retries, paging and
+//! ETags, `tasks` waits for slow writes, and the rest are the operations of a [`Machine`].
 
 mod answer;
 mod boot;
@@ -27,10 +27,12 @@ mod session;
 mod slots;
 mod survey;
 mod system;
+mod tasks;
 mod transcript;
 
 use std::sync::Arc;
 
+pub use client::Omissions;
 pub use diagnosis::Breakdown;
 #[cfg(test)]
 pub use endpoint::guarded;
@@ -86,9 +88,8 @@ impl Machine {
         })
     }
 
-    /// The last refusal for want of a licence, once.
-    pub fn take_licence_notice(&self) -> Option<String> {
-        self.client.take_licence_notice()
+    pub fn take_omissions(&self) -> Omissions {
+        self.client.take_omissions()
     }
 
     pub fn forget_refusal(&self) {

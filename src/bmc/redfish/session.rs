@@ -22,13 +22,12 @@ use super::endpoint::{Endpoint, Http};
 use super::login::{Account, LoginError, Ticket};
 use super::request::Request;
 use crate::bmc::weak_map::WeakMap;
-use crate::bmc::{Access, Permit, Trust};
+use crate::bmc::{Access, LOGOUT_PATIENCE, Permit, Trust};
 use crate::resources::fault::{Fault, FaultKind};
 
 const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
 /// Edits this close to the last retry count as the same edit, seen by several hosts.
 const EDIT_BURST: Duration = Duration::from_secs(5);
-const LOGOUT_PATIENCE: Duration = Duration::from_secs(3);
 
 type Login = Shared<BoxFuture<'static, Result<Arc<Ticket>, LoginError>>>;
 
@@ -105,9 +104,7 @@ impl Sessions {
         for session in self.open.values() {
             session.end();
         }
-        if timeout(LOGOUT_PATIENCE, self.logouts.wait()).await.is_err() {
-            tracing::warn!(sessions = self.logouts.len(), "leaving sessions on slow BMCs to expire");
-        }
+        self.logouts.wait().await;
     }
 
     fn refusal(&self, key: &Key) -> Option<String> {

@@ -18,7 +18,7 @@ const LICENCE_PURPOSE: &str = "show its licences";
 const MAX_LICENCES: usize = 8;
 
 pub struct Survey {
-    /// As the BMC spells it.
+    /// It starts with a slash, so it cannot change the host of an address that it ends.
     pub system_path: String,
     pub reading: SystemReading,
     pub has_virtual_cd: bool,
@@ -50,9 +50,10 @@ impl Finding {
         Self { verdict, remedy: remedy.to_owned(), ..self }
     }
 
-    /// A fault's message ends in its remedy.
-    fn of_fault(topic: &'static str, verdict: Verdict, message: &str) -> Self {
-        let (seen, remedy) = message.rsplit_once("; ").unwrap_or((message, "check the BMC's log"));
+    /// A fault's message ends in its remedy, which is worded for a host.
+    pub fn of_fault(topic: &'static str, verdict: Verdict, message: &str) -> Self {
+        let message = message.replace("spec.bmc.address", "the address");
+        let (seen, remedy) = message.rsplit_once("; ").unwrap_or((&message, "check the BMC's log"));
         Self::good(topic, seen.to_owned()).but(verdict, remedy)
     }
 }
@@ -83,19 +84,20 @@ impl Machine {
 
         let identity = self.identity.as_deref().cloned().unwrap_or_default();
         let machine = [identity.manufacturer, identity.model].join(" ");
-        let machine = format!("{} at {}", or_unnamed(machine.trim()), quoted(&system.link));
+        let machine = format!("{} at {}", or_unnamed(machine.trim()), self.client.shown(&system.link));
         let profile = self.profile_in_use();
         let pinned = if profile.pinned { " (pinned)" } else { "" };
+        let vendors = Some(identity.vendors.join(" ")).filter(|vendors| !bmc.seen.starts_with(vendors));
         let findings = vec![
             Finding::good("machine", machine),
-            Finding { seen: format!("{} {}", identity.vendors.join(" "), bmc.seen).trim().to_owned(), ..bmc },
+            Finding { seen: format!("{} {}", vendors.unwrap_or_default(), bmc.seen).trim().to_owned(), ..bmc },
             Finding::good("profile", format!("{}{pinned}, which rests on {}", profile.name, profile.evidence)),
             licence,
             media,
             self.survey_boot(&system),
             survey_power(&system, &reading),
         ];
-        Ok(Survey { system_path: system.link.clone(), reading, has_virtual_cd, findings })
+        Ok(Survey { system_path: self.client.path_of(&system.link), reading, has_virtual_cd, findings })
     }
 
     fn survey_media(&self, slots: &[Slot]) -> Finding {
@@ -118,7 +120,7 @@ impl Machine {
             _ => "PATCH",
         };
         let scheme = if self.needs_https_images() { ", over HTTPS" } else { "" };
-        let seen = format!("{}, loaded by {way}{scheme}", quoted(&slot.link));
+        let seen = format!("{}, loaded by {way}{scheme}", self.client.shown(&slot.link));
         match slot.inserted {
             true => {
                 finding(format!("{seen}; it holds an image")).but(Verdict::Doubtful, "provisioning will eject that")
@@ -160,7 +162,7 @@ impl Machine {
         }
         names.extend(self.listed_licences().await.unwrap_or_default());
         names.retain(|name| !name.is_empty());
-        match self.take_licence_notice() {
+        match self.take_omissions().unlicensed {
             Some(notice) => Finding::of_fault("licence", Verdict::Doubtful, &notice),
             None if names.is_empty() => {
                 Finding::good("licence", "none is shown, and no read was refused for one".into())

@@ -116,10 +116,11 @@ impl Machine {
             Ok(_) | Err(_) => (self.system, self.slots) = (None, None),
         }
         let known = match tolerate(Box::pin(self.list_systems()).await, Failure::is_local)? {
-            Some(systems) if !systems.is_empty() => format!(" (it has {})", listing(&systems)),
+            Some(systems) if !systems.is_empty() => format!(" (it has {})", self.listing(&systems)),
             _ => String::new(),
         };
-        let what = format!("has no system at {}{known}; correct the path in spec.bmc.address", text::quoted(&link));
+        let what =
+            format!("has no system at {}{known}; correct the path in spec.bmc.address", self.client.shown(&link));
         Err(self.client.fault(FaultKind::Access, what))
     }
 
@@ -144,17 +145,17 @@ impl Machine {
         let what = match &hosts[..] {
             [host] => return Ok(host.clone()),
             _ if systems.is_empty() => "manages no system; check that spec.bmc.address names a server's BMC".to_owned(),
-            _ => format!("manages several systems ({}); append one to spec.bmc.address", listing(&systems)),
+            _ => format!("manages several systems ({}); append one to spec.bmc.address", self.listing(&systems)),
         };
         Err(self.client.fault(FaultKind::Access, what))
     }
-}
 
-fn listing(systems: &[String]) -> String {
-    let named: Vec<_> = systems.iter().take(FEW_SYSTEMS).map(|link| text::quoted(link)).collect();
-    match systems.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
+    fn listing(&self, systems: &[String]) -> String {
+        let named: Vec<_> = systems.iter().take(FEW_SYSTEMS).map(|link| self.client.shown(link)).collect();
+        match systems.len() - named.len() {
+            0 => named.join(", "),
+            more => format!("{} and {more} more", named.join(", ")),
+        }
     }
 }
 

@@ -75,7 +75,7 @@ async fn a_write_waits_for_its_task() {
     bmc.insert(Drive::Boot, ISO).await.unwrap();
     assert_eq!(simulator.machine(0).cd.as_deref(), Some(ISO));
     simulator.set_faults(|faults| faults.tasks = Some(TaskOutcome::Fail));
-    assert_fault(bmc.reset(Reset::On).await, FaultKind::Refused, &["The simulated task failed."]);
+    assert_fault(bmc.eject(Drive::Boot).await, FaultKind::Refused, &["The simulated task failed."]);
 }
 
 #[tokio::test]
@@ -98,6 +98,21 @@ async fn a_task_that_fails_is_refused_and_one_that_is_lost_or_endless_is_unanswe
         skip_seconds(61).await;
     };
     assert_fault(tokio::join!(outwait, bmc.reset(Reset::On)).1, FaultKind::Unanswered, &["job queue"]);
+}
+
+#[tokio::test]
+async fn an_error_from_the_task_of_an_accepted_reset_never_has_it_sent_again() {
+    let server = Scripted::start(json!({})).await;
+    let mut bmc = server.connect();
+    for (status, id) in [(400, "ResourceMissingAtURI"), (400, "PreconditionFailed"), (409, "Conflict"), (422, "Odd")] {
+        server.script(move |call, _| match &*call.path {
+            RESET => Some(reply(202, link("/task"))),
+            "/task" => Some(error(status, id, "No.")),
+            _ => None,
+        });
+        assert_fault(bmc.reset(Reset::ForceRestart).await, FaultKind::Unanswered, &["accepted", id]);
+        assert_eq!(server.take_writes().len(), 1, "{id}");
+    }
 }
 
 #[tokio::test]

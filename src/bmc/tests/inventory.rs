@@ -86,6 +86,28 @@ async fn a_broken_part_is_skipped_but_a_busy_bmc_gives_no_partial_inventory() {
 }
 
 #[tokio::test]
+async fn a_part_that_loops_is_too_large_or_fails_is_left_out_and_named_but_a_missing_one_is_not() {
+    let server = Scripted::start(json!({"Processors": link("/cpus"), "HostName": "a"})).await;
+    let cases = [
+        (200, json!({"Members@odata.nextLink": "/cpus"}).to_string(), Some("loops")),
+        (200, " ".repeat(3 << 20), Some("2 MiB")),
+        (500, String::new(), Some("HTTP 500")),
+        (404, String::new(), None),
+    ];
+    for (status, body, words) in cases {
+        server.script(move |call, _| (call.path == "/cpus").then(|| reply(status, &body)));
+        let mut bmc = server.connect();
+        assert_eq!(json!(bmc.inspect().await.unwrap()), json!({"hostname": "a"}));
+        match (bmc.take_omissions().unreadable, words) {
+            (Some(said), Some(words)) => {
+                assert!(said.starts_with("/cpus is left out") && said.contains(words), "{said}")
+            }
+            (said, words) => assert_eq!(said.as_deref(), words),
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_bmc_that_goes_away_gives_no_partial_inventory() {
     let (simulator, mut bmc) = simulated().await;
     bmc.read_system().await.unwrap();

@@ -11,6 +11,7 @@ mod permits;
 mod quirks;
 mod scripted;
 mod sessions;
+mod sloppy_http;
 mod systems;
 
 use std::fmt::Debug;

@@ -87,3 +87,19 @@ async fn a_pin_wins_and_an_unknown_one_lists_the_profiles() {
     let message = pinned("dell").err().unwrap().message;
     assert!(message.contains("\"dell\"") && message.contains("dell-idrac9"), "{message}");
 }
+
+#[tokio::test]
+async fn a_profile_may_give_a_message_id_whole_and_in_any_case() {
+    let folder = tempfile::tempdir().unwrap();
+    let profile = "evidence = 'reports'\n[redfish]\nbusy-messages = ['Acme.1.0.warming']\n\
+                   remedies = {'Acme.1.0.Jammed' = 'oil it'}";
+    std::fs::write(folder.path().join("acme.toml"), profile).unwrap();
+    let server = Scripted::start(json!({})).await;
+    let bmcs = Bmcs::new(loopback(), None, Profiles::load(Some(folder.path())).unwrap()).unwrap();
+    let mut bmc = bmcs.connect(Access { profile: Some("acme".into()), ..access(&server.address()) }).unwrap();
+    for (id, kind, words) in [("Warming", FaultKind::Transient, "not ready"), ("Jammed", FaultKind::Refused, "oil it")]
+    {
+        server.script(move |call, _| call.is_write().then(|| error(400, id, "No.")));
+        assert_fault(bmc.reset(Reset::On).await, kind, &[words]);
+    }
+}

@@ -247,3 +247,14 @@ async fn a_bmc_that_rejects_its_own_tokens_gets_two_logins_and_two_logouts() {
     until(|| *logouts.lock() == 2).await;
     assert_eq!(server.take_calls().iter().filter(|call| call.method == "POST").count(), 2);
 }
+
+/// A shutdown that counts as refused is followed by cutting the power.
+#[tokio::test]
+async fn a_failed_login_is_no_refusal_of_the_command_that_needed_it() {
+    let server = with_sessions().await;
+    server.script(|call, _| call.is_write().then(|| with_header(reply(201, ""), "x-auth-token", "token")));
+    let mut bmc = server.connect();
+    bmc.read_system().await.unwrap();
+    server.script(|call, _| call.is_write().then(|| reply(if call.path == RESET { 401 } else { 409 }, "")));
+    assert_fault(bmc.reset(Reset::GracefulShutdown).await, FaultKind::Access, &["open a session"]);
+}

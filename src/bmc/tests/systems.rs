@@ -64,12 +64,12 @@ async fn the_only_system_that_can_be_powered_is_the_host_on_whichever_page() {
 
 #[tokio::test]
 async fn endless_and_huge_collections_are_refused() {
-    let server = Scripted::start(json!({"Storage": link("/a")})).await;
+    let server = Scripted::start(json!({"VirtualMedia": link("/a")})).await;
     server.put("/a", json!({"Members@odata.nextLink": "/b"}));
     server.put("/b", json!({"Members@odata.nextLink": "/a"}));
-    assert_fault(server.connect().inspect().await, FaultKind::Refused, &["loops"]);
+    assert_fault(server.connect().read_drive(Drive::Boot).await, FaultKind::Refused, &["loops"]);
     server.put("/a", json!({"Members": (0..2049).map(|id| link(&format!("/{id}"))).collect::<Vec<_>>()}));
-    assert_fault(server.connect().inspect().await, FaultKind::Refused, &["limit of 2048"]);
+    assert_fault(server.connect().read_drive(Drive::Boot).await, FaultKind::Refused, &["limit of 2048"]);
 }
 
 #[tokio::test]

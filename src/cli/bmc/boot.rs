@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Login;
-use crate::bmc::{BootCaveats, BootChoice, BootDevice};
+use super::{Login, visit};
+use crate::bmc::profiles::Profiles;
+use crate::bmc::{Bmc, BootCaveats, BootChoice, BootDevice};
 use crate::cli::output::{note, print};
 use crate::resources::machine::FirmwareMode;
 
@@ -38,15 +39,11 @@ impl Boot {
             Mode::Uefi => (FirmwareMode::Uefi, "UEFI"),
             Mode::Legacy => (FirmwareMode::Legacy, "legacy"),
         };
-        let mut bmc = self.login.connect()?;
         let choice = BootChoice { device: self.device, persistent: self.persistent, mode };
-        let outcome = tokio::select! {
-            outcome = bmc.set_boot_device(choice) => Some(outcome),
-            _ = tokio::signal::ctrl_c() => None,
-        };
-        bmc.close().await;
-        let outcome = outcome.context("interrupted; the boot device may have been set")?;
-        let BootCaveats { expires, not_in_force, other_persistence, other_mode } = outcome?;
+        let set = async |bmc: &mut Bmc| bmc.set_boot_device(choice).await;
+        let outcome = visit(&self.login, &self.login.access()?, Profiles::load(None)?, set).await;
+        let BootCaveats { expires, not_in_force, other_persistence, other_mode } =
+            outcome.context("the boot device is not confirmed")??;
 
         let device = match self.device {
             BootDevice::Pxe => "the network",

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{Login, unless_interrupted};
+use super::{Login, visit};
 use crate::bmc::check::{Finding, Found, Verdict};
 use crate::bmc::profiles::Profiles;
-use crate::bmc::{Access, Bmcs, Trust};
+use crate::bmc::{Access, Trust};
 use crate::cli::output::{note, print};
 use crate::resources::annotations::{BMC_CA_SECRET, BMC_FINGERPRINT, BMC_PROFILE};
 use crate::resources::bmc_address::Driver;
@@ -50,15 +50,17 @@ impl Check {
         });
         let access = Access { profile: profile.transpose()?, ..self.login.access()? };
         let guard = self.login.guard();
-        let mut bmc = Bmcs::new(guard.clone(), None, profiles)?.connect(access.clone())?;
+        if !access.address.driver.is_redfish() && !self.login.spelling().contains("://") {
+            note("An address without a scheme means IPMI. For Redfish, put https:// before it.");
+        }
 
         let mut failed = Vec::new();
         let mut tell = |finding: Finding| {
             note(line(&finding));
             failed.extend((finding.verdict == Verdict::Bad).then_some(finding.topic));
         };
-        let found = unless_interrupted(bmc.check(&access, &guard, &mut tell)).await;
-        bmc.close().await;
+        let found =
+            visit(&self.login, &access, profiles, async |bmc| bmc.check(&access, &guard, &mut tell).await).await;
         match found? {
             Some(found) => print(&self.manifest(&access, &found)?)?,
             None => note("The later checks depend on that one."),

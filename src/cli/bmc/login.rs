@@ -8,8 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ipnet::IpNet;
 use secrecy::SecretString;
 
-use crate::bmc::profiles::Profiles;
-use crate::bmc::{Access, Bmc, Bmcs, CaBundle, ExchangeLog, Trust};
+use crate::bmc::{Access, CaBundle, ExchangeLog, Trust};
 use crate::net::guard::NetworkGuard;
 use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fingerprint::Fingerprint;
@@ -46,17 +45,8 @@ pub struct Login {
 }
 
 impl Login {
-    /// Sends nothing. `Bmc::close` logs out.
-    pub fn connect(&self) -> Result<Bmc> {
-        Ok(self.bmcs()?.connect(self.access()?)?)
-    }
-
     pub fn guard(&self) -> NetworkGuard {
         NetworkGuard::new(&self.allow_network)
-    }
-
-    pub fn bmcs(&self) -> Result<Bmcs> {
-        Ok(Bmcs::new(self.guard(), None, Profiles::load(None)?)?)
     }
 
     /// May ask for the password.
@@ -77,8 +67,10 @@ impl Login {
     /// The address as a host must spell it.
     pub fn spelling(&self) -> String {
         match self.address.trim().split_once("://") {
-            Some(("https", rest)) => format!("redfish-virtualmedia://{rest}"),
-            Some(("http", rest)) => format!("redfish-virtualmedia+http://{rest}"),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => format!("redfish-virtualmedia://{rest}"),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => {
+                format!("redfish-virtualmedia+http://{rest}")
+            }
             _ => self.address.trim().to_owned(),
         }
     }

@@ -5,10 +5,18 @@ mod check;
 mod login;
 mod record;
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::login::Login;
+use super::output::note;
+use crate::bmc::profiles::Profiles;
+use crate::bmc::{Access, Bmc, Bmcs};
+
+/// Enough for a slow BMC to finish a login that was interrupted, and then the logout.
+const LOGOUT_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Work with one BMC directly, with no daemon
 #[derive(clap::Args)]
@@ -34,7 +42,22 @@ impl BmcCommand {
     }
 }
 
-/// Ends early at Ctrl-C, so that the caller can still log out: a BMC has few sessions.
+/// Logs out however the work ends: a BMC has few sessions, and keeps an abandoned one for up to half an hour.
+async fn visit<T>(
+    login: &Login,
+    access: &Access,
+    profiles: Profiles,
+    work: impl AsyncFnOnce(&mut Bmc) -> T,
+) -> Result<T> {
+    let bmcs = Bmcs::new(login.guard(), None, profiles)?;
+    let mut bmc = bmcs.connect(access.clone())?;
+    let outcome = unless_interrupted(work(&mut bmc)).await;
+    if !unless_interrupted(bmcs.log_out_within(LOGOUT_PATIENCE)).await.unwrap_or(false) {
+        note("The BMC has not confirmed the logout, and may keep the session until it expires.");
+    }
+    outcome
+}
+
 async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Result<T> {
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {

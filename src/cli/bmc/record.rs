@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Login, unless_interrupted};
+use super::{Login, visit};
+use crate::bmc::profiles::Profiles;
 use crate::cli::output::{note, report};
 
 const SHOWN_GAPS: usize = 5;
@@ -26,10 +27,8 @@ impl Record {
         ensure!(parent.is_dir(), "there is no folder {} to make {shown} in", parent.display());
 
         let access = self.login.access()?;
-        let mut bmc = self.login.bmcs()?.connect(access.clone())?;
         note(format_args!("Reading the tree of {}, which can take minutes.", access.address));
-        let recording = unless_interrupted(bmc.record(&access)).await;
-        bmc.close().await;
+        let recording = visit(&self.login, &access, Profiles::load(None)?, async |bmc| bmc.record(&access).await).await;
         let recording = recording?.map_err(|fault| anyhow::anyhow!("{fault}\n`metald bmc check` says more"))?;
 
         let count = recording.save(folder).with_context(|| format!("cannot write {shown}"))?;

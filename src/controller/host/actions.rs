@@ -56,12 +56,14 @@ impl HostTask {
             }
             _ => {}
         }
-        // A failure names the licence by itself. A reading that went on without something does not.
-        if let Some(message) = self.bmc.as_ref().and_then(|(_, bmc)| bmc.take_licence_notice())
-            && matches!(outcome, Outcome::Done)
+        // A failure names its cause by itself. A reading that went on without something does not.
+        let omitted = self.bmc.as_ref().map(|(_, bmc)| bmc.take_omissions()).unwrap_or_default();
+        for (reason, message) in
+            [("BmcLicenceMissing", omitted.unlicensed), ("InventoryIncomplete", omitted.unreadable)]
         {
-            let event = HostEvent { reason: "BmcLicenceMissing", message, warning: true };
-            events::publish(&*self.shared.store, &inputs.host, event).await;
+            if let Some(message) = message.filter(|_| matches!(outcome, Outcome::Done)) {
+                events::publish(&*self.shared.store, &inputs.host, HostEvent { reason, message, warning: true }).await;
+            }
         }
         self.seen.record(action, outcome);
         Ok(())

@@ -49,3 +49,10 @@ async fn a_profile_supplies_the_selector_of_a_uefi_disk() {
         assert_eq!(bmc.read_system().await.unwrap().profile.unwrap().name, pinned.unwrap_or("supermicro"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_profile_does_not_claim_its_redfish_recording_for_ipmi() {
+    let (simulator, _) = simulated(|_| {}).await;
+    let pinned = Access { profile: Some("supermicro".into()), ..access(&simulator.address()) };
+    assert_eq!(bmcs().connect(pinned).unwrap().read_system().await.unwrap().profile.unwrap().evidence, "reports");
+}

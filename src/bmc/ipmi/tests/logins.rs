@@ -6,7 +6,7 @@ use crate::net::guard::NetworkGuard;
 #[tokio::test(start_paused = true)]
 async fn suite_17_is_tried_first() {
     let (_simulator, mut bmc) = simulated(|faults| _ = faults.refused_suites.insert(3, Some(0x11))).await;
-    let survey = bmc.survey_ipmi().await.unwrap().unwrap();
+    let survey = survey(&mut bmc).await;
     assert_eq!(
         (survey.suite, survey.manufacturer_id, &*survey.firmware, survey.has_boot_flags),
         (17, 32473, "1.20", true)
@@ -30,7 +30,7 @@ async fn however_suite_17_is_turned_down_suite_3_follows_and_is_remembered() {
 
         simulator.set_faults(|faults| faults.refused_suites = [(3, Some(0x11))].into());
         pass_seconds(10).await;
-        assert_eq!(bmc.survey_ipmi().await.unwrap().unwrap().suite, 17);
+        assert_eq!(survey(&mut bmc).await.suite, 17);
     }
 }
 
@@ -124,7 +124,7 @@ async fn the_address_chooses_the_privilege() {
     let connect = |level| bmcs().connect(access(&format!("{}?privilegelevel={level}", simulator.address())));
     connect("OPERATOR").unwrap().reset(Reset::On).await.unwrap();
     let mut user = connect("USER").unwrap();
-    assert!(!user.survey_ipmi().await.unwrap().unwrap().may_control);
+    assert!(!survey(&mut user).await.may_control);
     assert_fault(user.reset(Reset::ForceOff).await, FaultKind::Refused, &["insufficient privilege", "OPERATOR"]);
     assert_fault(connect("root").map(drop), FaultKind::Access, &["=root", "ADMINISTRATOR"]);
 }

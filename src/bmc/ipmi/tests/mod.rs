@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::bmc::tests::{access, assert_fault, bmcs};
-use crate::bmc::{Bmc, Permit};
+use crate::bmc::{Bmc, Permit, Protocol};
 use crate::simulator::ipmi::{IpmiBmc, IpmiFaults, IpmiOptions, Mishap};
 
 const STATUS: [u8; 2] = [0x00, 0x01];
@@ -42,6 +42,11 @@ async fn simulated(faults: impl FnOnce(&mut IpmiFaults)) -> (IpmiBmc, Bmc) {
     let (simulator, bmc) = simulated_with(IpmiOptions::default()).await;
     simulator.set_faults(faults);
     (simulator, bmc)
+}
+
+async fn survey(bmc: &mut Bmc) -> Survey {
+    let Protocol::Ipmi(machine) = &mut bmc.0 else { panic!("this is no IPMI address") };
+    machine.survey().await.unwrap()
 }
 
 async fn pass_seconds(seconds: u64) {
