@@ -1,0 +1,5 @@
+//! The agent that metald boots on a machine to inspect it, clean its disks and write an image.
+
+mod proto;
+
+fn main() {}
