@@ -1,5 +1,6 @@
 //! The agent that metald boots on a machine to inspect it, clean its disks and write an image.
 
+mod disk;
 mod proto;
 
 fn main() {}
