@@ -13,6 +13,7 @@ mod lifecycle;
 mod manifest;
 mod media;
 mod net;
+mod netboot;
 mod resources;
 mod simulator;
 mod store;

@@ -131,9 +131,13 @@ impl Bmc {
         machine.eject(drive).await
     }
 
-    /// `CdAlways` becomes `CdOnce` on a BMC that cannot keep an override. Give a mode only when it must change.
+    /// `CdAlways` becomes `CdOnce` on a BMC that cannot keep an override. Give a Redfish BMC a mode only when it must
+    /// change, and an IPMI one always.
     pub async fn set_boot(&mut self, wanted: BootOverride, mode: Option<FirmwareMode>) -> Result<(), Fault> {
-        self.redfish("virtual media")?.set_boot(wanted, mode).await
+        match &mut self.0 {
+            Protocol::Redfish(machine) => machine.set_boot(wanted, mode).await,
+            Protocol::Ipmi(machine) => machine.set_boot(wanted, mode).await,
+        }
     }
 
     pub async fn set_secure_boot(&mut self, enabled: bool) -> Result<(), Fault> {

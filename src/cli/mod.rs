@@ -15,6 +15,7 @@ mod import;
 mod jsonpath;
 mod logs;
 mod manifests;
+mod netboot;
 mod output;
 mod progress;
 mod serve;
@@ -50,6 +51,7 @@ enum Command {
     Import(import::Import),
     Token(token::Token),
     Bmc(bmc::BmcCommand),
+    Netboot(netboot::Netboot),
     Manifests(manifests::Manifests),
     Image(image::Image),
     Ignition(ignition::Ignition),
@@ -70,6 +72,7 @@ impl Cli {
             Command::Import(command) => command.run().await,
             Command::Token(command) => command.run().await,
             Command::Bmc(command) => command.run().await,
+            Command::Netboot(command) => command.run(),
             Command::Manifests(command) => command.run(),
             Command::Image(command) => command.run(),
             Command::Ignition(command) => command.run(),

@@ -5,6 +5,7 @@ mod data_dir;
 mod image_service;
 mod in_cluster;
 mod leading;
+mod netboot;
 mod ports;
 mod settings;
 mod values;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use self::data_dir::DataDir;
 pub use self::data_dir::default_data_dir;
 use self::in_cluster::Cluster;
+pub use self::ports::MEDIA_PORT;
 use self::ports::Ports;
 pub use self::settings::{LogLevel, Settings};
 pub use self::values::{MediaUrl, Period};
@@ -36,6 +38,7 @@ use crate::media::{Media, MediaSettings, over_tls};
 use crate::net::guard::NetworkGuard;
 use crate::net::listener;
 use crate::net::pki::{self, Pki};
+use crate::netboot::Netboot;
 use crate::store::embedded::EmbeddedStore;
 
 const DEFAULT_CACHE_LIMIT: u64 = 50 << 30;
@@ -102,6 +105,10 @@ impl Daemon {
             host_url: settings.host_url.clone().map(|url| url.0),
             image_service,
         })?;
+        let netboot = match netboot::prepare(&settings, media_address)? {
+            Some(settings) => Some(Netboot::open(settings, media.clone()).await?),
+            None => None,
+        };
         let cluster = if settings.uses_cluster() { Some(Cluster::join(&settings, &guard).await?) } else { None };
         let pki = match &cluster {
             Some(cluster) => cluster.pki.clone(),
@@ -130,7 +137,11 @@ impl Daemon {
             (Some(store), media.router())
         };
         servers.spawn_endless(media.keep_up());
-        servers.tasks.spawn(listener::serve(ports.media, None, images.clone(), servers.stop.clone()));
+        let plain = netboot.as_ref().map(Netboot::router).unwrap_or_default().merge(images.clone());
+        if let Some(netboot) = netboot {
+            servers.spawn_endless(netboot.serve());
+        }
+        servers.tasks.spawn(listener::serve(ports.media, None, plain, servers.stop.clone()));
         servers.tasks.spawn(listener::serve(ports.media_tls, Some(media_tls), over_tls(images), servers.stop.clone()));
 
         let daemon = Self { store, workers, servers, data_dir };

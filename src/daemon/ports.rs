@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use super::Settings;
 
 const API_PORT: u16 = 7443;
-const MEDIA_PORT: u16 = 7180;
+pub const MEDIA_PORT: u16 = 7180;
 /// A whole fleet may connect at the same moment.
 const BACKLOG: i32 = 4096;
 

@@ -1,6 +1,6 @@
 //! The daemon's settings. A flag beats a `METALD_*` variable, which beats the file, which beats the default.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::image_service::Inherited;
 use super::values::{ByteSize, MediaUrl, Period};
+use crate::netboot::{AddressRange, DhcpMode, Reservation};
 use crate::resources::labels::LabelSelector;
 use crate::toml_file::{self, TomlFileError};
 
@@ -111,6 +112,42 @@ pub struct Settings {
     /// How long the ISO of a detached or deleted host is served after its last read [default: 7d]
     #[arg(long, env = "METALD_ORPHAN_LIFETIME", value_name = "TIME", help_heading = "Images")]
     pub orphan_lifetime: Option<Period>,
+
+    /// Boot hosts without virtual media from the network, on this interface. IPv4 only [default: off]
+    #[arg(long, env = "METALD_NETBOOT_INTERFACE", value_name = "NAME", help_heading = "Network boot")]
+    pub netboot_interface: Option<String>,
+
+    /// metald's part in DHCP [default: proxy]
+    #[arg(long, env = "METALD_DHCP", value_name = "MODE", help_heading = "Network boot")]
+    pub dhcp: Option<DhcpMode>,
+
+    /// Addresses for --dhcp server to give. Add /PREFIX for a subnet behind a relay. Repeatable
+    #[arg(long, env = "METALD_DHCP_RANGE", value_name = "FIRST-LAST", help_heading = "Network boot")]
+    #[arg(value_delimiter = ',')]
+    pub dhcp_range: Option<Vec<AddressRange>>,
+
+    /// An address that only this boot MAC gets. Repeatable
+    #[arg(long, env = "METALD_DHCP_RESERVE", value_name = "MAC=ADDR", help_heading = "Network boot")]
+    #[arg(value_delimiter = ',')]
+    pub dhcp_reserve: Option<Vec<Reservation>>,
+
+    /// The router of the subnet that this address is in. Repeatable [default: none]
+    #[arg(long, env = "METALD_DHCP_ROUTER", value_name = "ADDR", help_heading = "Network boot")]
+    #[arg(value_delimiter = ',')]
+    pub dhcp_router: Option<Vec<Ipv4Addr>>,
+
+    /// A name server for machines. Repeatable [default: none]
+    #[arg(long, env = "METALD_DHCP_DNS", value_name = "ADDR", help_heading = "Network boot")]
+    #[arg(value_delimiter = ',')]
+    pub dhcp_dns: Option<Vec<Ipv4Addr>>,
+
+    /// How long a lease lasts [default: 1h]
+    #[arg(long, env = "METALD_DHCP_LEASE_TIME", value_name = "TIME", help_heading = "Network boot")]
+    pub dhcp_lease_time: Option<Period>,
+
+    /// Where the iPXE binaries are [default: /usr/lib/ipxe or /usr/share/ipxe]
+    #[arg(long, env = "METALD_IPXE_DIR", value_name = "DIR", help_heading = "Network boot")]
+    pub ipxe_dir: Option<PathBuf>,
 
     /// Serve the ISOs of this assisted-service's InfraEnvs. Needs --os-images
     #[arg(long, env = "METALD_ASSISTED_SERVICE_URL", value_name = "URL", help_heading = "Image service")]
@@ -218,11 +255,13 @@ impl Settings {
             };
         }
         Ok(merged!(
+            ipxe_dir,
             data_dir, tls_cert_file, tls_key_file, client_ca_file, htpasswd_file, roles_file, bmc_ca_file,
             bmc_profiles, media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig,
             assisted_service_ca_file, os_images;
             host_url, assisted_service_url, os_images_on_demand, assisted_plain_http, assisted_max_requests,
             assisted_allow_origin,
+            netboot_interface, dhcp, dhcp_range, dhcp_reserve, dhcp_router, dhcp_dns, dhcp_lease_time,
             in_cluster, watch_namespace, own_namespace, shard, selector, take_over, webhook_name,
             allow_network, log_level, api_listen, api_name, event_lifetime, boot_once, provisioning_attempts,
             media_listen, media_tls_listen, media_url, cache_limit, orphan_lifetime

@@ -34,7 +34,7 @@ pub struct Reads {
 pub struct Attachments {
     images: Images,
     by_token: RwLock<HashMap<String, Arc<Attachment>>>,
-    /// The tokens of patched attachments, by the file name of their rootfs. Locked after `by_token`.
+    /// The tokens, by the file name of their rootfs. Locked after `by_token`.
     by_rootfs: RwLock<HashMap<String, String>>,
     /// Rings when an attachment is added, and when its image arrives.
     arrivals: watch::Sender<()>,
@@ -45,6 +45,8 @@ pub struct Attachment {
     patches: Option<Patches>,
     images: Images,
     image: OnceCell<Content>,
+    /// Of an image without patches, parsed only if a machine boots it from the network. `None` if it is not CoreOS.
+    plain_base: OnceCell<Option<Arc<Base>>>,
     reads: watch::Sender<Reads>,
     could_not_restore: AtomicBool,
     pub detached: CancellationToken,
@@ -65,10 +67,8 @@ pub fn rootfs_name(token: &str) -> String {
 }
 
 impl Content {
-    pub async fn rootfs(&self) -> Option<Self> {
-        let base = self.base.as_ref()?;
-        let layout = base.with_iso(|iso| iso.artifact(Artifact::Rootfs)).await.ok()?;
-        Some(Self { bytes: Arc::new(layout), etag: format!("{}-rootfs", base.image.digest()).into(), base: None })
+    pub fn of(etag: Arc<str>, bytes: Arc<dyn ReadAt>) -> Self {
+        Self { bytes, etag, base: None }
     }
 }
 
@@ -135,6 +135,7 @@ impl Attachments {
             patches: patches.cloned(),
             images: self.images.clone(),
             image: OnceCell::new(),
+            plain_base: OnceCell::new(),
             reads: watch::Sender::new(reads),
             could_not_restore: AtomicBool::new(false),
             detached: CancellationToken::new(),
@@ -142,9 +143,7 @@ impl Attachments {
         if let Some(replaced) = by_token.insert(token.to_owned(), attachment.clone()) {
             replaced.detached.cancel();
         }
-        if patches.is_some() {
-            self.by_rootfs.write().insert(rootfs_name(token), token.to_owned());
-        }
+        self.by_rootfs.write().insert(rootfs_name(token), token.to_owned());
         // The digest is the check now: the source's checksum file may have moved on since.
         let source = Source { checksum: digest.to_owned(), checksum_type: None, ..source.clone() };
         let arrivals = self.arrivals.clone();
@@ -171,6 +170,31 @@ impl Attachment {
             Some(content) => Some(content.clone()),
             None => Box::pin(self.adopt(self.pin.open().await?)).await.ok(),
         }
+    }
+
+    /// `None` unless the image is a CoreOS live ISO.
+    pub async fn base(&self) -> Result<Option<Arc<Base>>, Fault> {
+        if self.patches.is_some() {
+            return Ok(self.image().await.and_then(|content| content.base));
+        }
+        let parse = async || {
+            let image = self.pin.open().await.ok_or_else(|| transient("its image is not in metald's cache"))?;
+            match self.images.bases.open(&image).await {
+                Err(fault) if fault.is_transient() => Err(fault),
+                base => Ok(base.ok()),
+            }
+        };
+        self.plain_base.get_or_try_init(parse).await.cloned()
+    }
+
+    pub async fn rootfs(&self) -> Option<Content> {
+        let base = self.base().await.ok()??;
+        let layout = base.with_iso(|iso| iso.artifact(Artifact::Rootfs)).await.ok()?;
+        Some(Content::of(format!("{}-rootfs", base.image.digest()).into(), Arc::new(layout)))
+    }
+
+    pub fn patches(&self) -> Option<&Patches> {
+        self.patches.as_ref()
     }
 
     async fn adopt(&self, image: CachedImage) -> Result<Content, Fault> {

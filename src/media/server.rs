@@ -16,6 +16,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::Media;
 use super::attachments::{Attachment, Content};
@@ -87,11 +88,26 @@ async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
     }
     let Some(image) = server.image_of(&attachment).await else { return try_later() };
     let is_iso = uri.path().ends_with(".iso");
-    let Some(image) = (if is_iso { Some(image) } else { image.rootfs().await }) else {
+    let Some(image) = (if is_iso { Some(image) } else { attachment.rootfs().await }) else {
         return StatusCode::NOT_FOUND.into_response();
     };
+    send(&server.media, image, (&method, &headers), attachment.detached.clone(), move |bytes| {
+        // The count is of what the BMC has read.
+        if is_iso {
+            attachment.count_read(bytes);
+        }
+    })
+}
+
+pub(super) fn send(
+    media: &Media,
+    image: Content,
+    (method, headers): (&Method, &HeaderMap),
+    stop: CancellationToken,
+    sent: impl FnMut(u64) + Send + Sync + 'static,
+) -> Response {
     let (size, etag) = (image.bytes.size(), format!("\"{}\"", image.etag));
-    let (status, span, content_range) = match wanted(&headers, &etag, size) {
+    let (status, span, content_range) = match wanted(headers, &etag, size) {
         Wanted::Whole => (StatusCode::OK, 0..size, None),
         Wanted::Part(span) => {
             let content_range = format!("bytes {}-{}/{size}", span.start, span.end - 1);
@@ -104,12 +120,7 @@ async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
     let body = if method == Method::HEAD {
         Body::empty()
     } else {
-        server.media.transfers.body(image.bytes, vec![Part::Span(span)], attachment.detached.clone(), move |bytes| {
-            // The count is of what the BMC has read.
-            if is_iso {
-                attachment.count_read(bytes);
-            }
-        })
+        media.transfers.body(image.bytes, vec![Part::Span(span)], stop, sent)
     };
     (status, fixed, varying, content_range.map(|range| [(CONTENT_RANGE, range)]), body).into_response()
 }

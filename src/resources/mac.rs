@@ -9,7 +9,7 @@ pub const WHOLE_MAC_PATTERN: &str = r"^[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5}$";
 
 /// Parses from six pairs of hex digits, split by colons or dashes. Prints in lower case with colons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Mac([u8; 6]);
+pub struct Mac(pub [u8; 6]);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("not a MAC address such as 52:54:00:12:34:56")]

@@ -41,6 +41,18 @@ pub enum BootOverride {
     None,
     CdOnce,
     CdAlways,
+    // The rest are for machines that boot from the network. They are only ever sent: a reading shows them as `None`.
+    PxeOnce,
+    PxeAlways,
+    HttpOnce,
+    HttpAlways,
+    Disk,
+}
+
+impl BootOverride {
+    pub fn is_network(self) -> bool {
+        matches!(self, Self::PxeOnce | Self::PxeAlways | Self::HttpOnce | Self::HttpAlways)
+    }
 }
 
 /// A virtual drive.

@@ -17,6 +17,7 @@ pub mod live_image;
 pub mod mac;
 pub mod machine;
 pub mod meta;
+pub mod network_boot;
 pub mod progress;
 pub mod schema;
 pub mod text;

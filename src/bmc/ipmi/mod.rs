@@ -146,6 +146,16 @@ impl Machine {
         self.ask(&request).await.map(drop)
     }
 
+    pub async fn set_boot(&mut self, wanted: BootOverride, mode: Option<FirmwareMode>) -> Result<(), Fault> {
+        let (device, persistent, mode) = match (wanted, mode) {
+            (BootOverride::PxeOnce, Some(mode)) => (BootDevice::Pxe, false, mode),
+            (BootOverride::PxeAlways, Some(mode)) => (BootDevice::Pxe, true, mode),
+            (BootOverride::Disk, Some(mode)) => (BootDevice::Disk, true, mode),
+            _ => return Err(self.lacks("virtual media")),
+        };
+        self.set_boot_device(BootChoice { device, persistent, mode }).await.map(drop)
+    }
+
     /// Confirms the device by reading it back.
     pub async fn set_boot_device(&mut self, choice: BootChoice) -> Result<BootCaveats, Fault> {
         let BootChoice { device, persistent, mode } = choice;

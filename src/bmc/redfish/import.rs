@@ -36,7 +36,7 @@ impl Imported {
         let may_have_changed = match self.choice {
             None | Some(BootOverride::CdOnce) => true,
             Some(BootOverride::CdAlways) => power == Power::Off,
-            Some(BootOverride::None) => false,
+            Some(_) => false,
         };
         !self.is_never_shown && (may_have_changed || self.awaited.is_some())
     }
@@ -84,6 +84,7 @@ impl Machine {
             BootOverride::None => ("Normal", "Enabled"),
             BootOverride::CdOnce => (VIRTUAL_CD, "Enabled"),
             BootOverride::CdAlways => (VIRTUAL_CD, "Disabled"),
+            _ => return Ok(false),
         };
         let component = last_segment(&manager.link).replace(['"', '<', '>', '&'], "");
         let configuration = format!(

@@ -69,8 +69,9 @@ impl Machine {
         wanted: BootOverride,
         mode: Option<FirmwareMode>,
     ) -> Result<(), Failure> {
-        let mut by_override = Some(wanted);
-        if self.boots_by_import() {
+        // The firmware's own order knows which disk was written, and "Hdd" does not.
+        let mut by_override = Some(if wanted == BootOverride::Disk { BootOverride::None } else { wanted });
+        if self.boots_by_import() && wanted != BootOverride::Disk && !wanted.is_network() {
             // A standard override would compete with the imported one.
             if system.boot.is_overridden {
                 self.try_forms(system, Some(BootOverride::None), None).await?;
@@ -142,7 +143,12 @@ impl Machine {
     /// The override itself, and what may stand in for it.
     fn choices<'a>(&self, boot: &'a BootControl, wanted: Option<BootOverride>) -> Vec<Option<Choice<'a>>> {
         let lessons = self.client.lessons();
-        let (once, always) = ((&*boot.cd_target, "Once"), (&*boot.cd_target, "Continuous"));
+        let target = match wanted {
+            Some(BootOverride::PxeOnce | BootOverride::PxeAlways) => "Pxe",
+            Some(BootOverride::HttpOnce | BootOverride::HttpAlways) => "UefiHttp",
+            _ => &*boot.cd_target,
+        };
+        let (once, always) = ((target, "Once"), (target, "Continuous"));
         // A BMC that ignores `Enabled` still leaves the CD alone if the target is the disk.
         let (none, disk) = (("None", "Disabled"), ("Hdd", "Disabled"));
         let choices = match wanted {
@@ -150,10 +156,10 @@ impl Machine {
             Some(BootOverride::None) if !boot.offers_none => vec![disk],
             Some(BootOverride::None) if lessons.refuses_none => vec![disk, none],
             Some(BootOverride::None) => vec![none, disk],
-            Some(BootOverride::CdOnce) => vec![once],
-            Some(BootOverride::CdAlways) if !boot.offers_continuous => vec![once],
-            Some(BootOverride::CdAlways) if lessons.refuses_continuous => vec![once, always],
-            Some(BootOverride::CdAlways) => vec![always, once],
+            Some(BootOverride::CdOnce | BootOverride::PxeOnce | BootOverride::HttpOnce) => vec![once],
+            Some(_) if !boot.offers_continuous => vec![once],
+            Some(_) if lessons.refuses_continuous => vec![once, always],
+            Some(_) => vec![always, once],
         };
         choices.into_iter().map(Some).collect()
     }

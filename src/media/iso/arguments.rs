@@ -74,6 +74,21 @@ pub fn without_live_iso(arguments: &str) -> String {
     split(arguments).filter(|word| !word.starts_with("coreos.liveiso=")).collect::<Vec<_>>().join(" ")
 }
 
+/// An ISO's `arguments`, for its kernel when that comes over the network. `rootfs_url` replaces the ISO's own.
+pub fn for_pxe(arguments: &str, rootfs_url: Option<&str>, added: &str) -> String {
+    let is_replaced = |word: &&str| rootfs_url.is_some() && word.split('=').next() == Some(ROOTFS_URL);
+    let kept = without_live_iso(arguments);
+    let mut words: Vec<String> = split(&kept).filter(|word| !is_replaced(word)).map(str::to_owned).collect();
+    for needed in ["ignition.firstboot", "ignition.platform.id=metal"] {
+        if !words.iter().any(|word| word.split('=').next() == needed.split('=').next()) {
+            words.push(needed.to_owned());
+        }
+    }
+    words.extend(rootfs_url.map(|url| assignment(ROOTFS_URL, url)));
+    words.extend(split(added).map(str::to_owned));
+    words.join(" ")
+}
+
 fn unquoted(text: &str) -> &str {
     text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::areas::{self, Kargs};
-use super::arguments::{ROOTFS_URL, assignment};
+use super::arguments::{self, ROOTFS_URL, assignment};
 use super::layout::{ExtraFile, Layout, Overwrite, ReadAt, length_of};
 use super::miniso::{self, Minimal};
 use super::patches::{Customisation, Form, Patches};
@@ -20,6 +20,8 @@ use super::{IsoError, Result, damaged, invalid, nmstate, unsupported};
 /// The kernel wants each of several initrds to start on such a boundary.
 const INITRD_ALIGNMENT: u64 = 4;
 const ADDRSIZE: &str = "images/initrd.addrsize";
+/// In a minimal ISO that an image service has made.
+const ASSISTED_INITRDS: [&str; 2] = ["images/assisted_installer_custom.img", "images/nmstate.img"];
 
 /// A file that is served as the ISO has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +43,13 @@ pub struct Summary {
     /// With the room for more, in bytes. Absent if they cannot be changed.
     pub kernel_arguments: Option<(String, usize)>,
     pub takes_keyfiles: bool,
+}
+
+/// What boots the same system as an ISO, with no drive.
+pub struct PxeBoot {
+    pub kernel: Layout,
+    pub initrd: Layout,
+    pub arguments: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -150,6 +159,30 @@ impl LiveIso {
                 Ok(initrd.finish())
             }
         }
+    }
+
+    /// `rootfs_url` is where this ISO's rootfs is served. An ISO that has none names its own.
+    pub fn pxe_boot(&self, patches: &Patches, nmstate: Option<&ExtraFile>, rootfs_url: &str) -> Result<PxeBoot> {
+        let mut initrd = self.whole.builder();
+        initrd.copy(&self.whole, self.locate(Artifact::Initrd)?);
+        if patches.archive.is_empty() && self.has_embedded {
+            initrd.align(INITRD_ALIGNMENT).copy(&self.whole, self.ignition.clone());
+        }
+        for part in [&patches.archive, &patches.ramdisk].into_iter().filter(|part| !part.is_empty()) {
+            initrd.align(INITRD_ALIGNMENT).bytes(part.clone());
+        }
+        for path in ASSISTED_INITRDS {
+            if let Some(file) = self.volume.file(&self.whole, path)? {
+                initrd.align(INITRD_ALIGNMENT).copy(&self.whole, file);
+            }
+        }
+        if let Some(file) = nmstate {
+            initrd.align(INITRD_ALIGNMENT).file(file);
+        }
+        let own = self.kargs.as_ref().map_or("", |kargs| &kargs.current);
+        let rootfs_url = self.locate(Artifact::Rootfs).is_ok().then_some(rootfs_url);
+        let arguments = arguments::for_pxe(own, rootfs_url, &patches.arguments);
+        Ok(PxeBoot { kernel: self.artifact(Artifact::Kernel)?, initrd: initrd.finish(), arguments })
     }
 
     pub fn artifact(&self, artifact: Artifact) -> Result<Layout> {

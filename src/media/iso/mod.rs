@@ -21,7 +21,7 @@ use std::io;
 
 pub use self::arguments::render as render_kernel_arguments;
 pub use self::layout::{ExtraFile, Layout, OpenFile, ReadAt};
-pub use self::live::{Artifact, LiveIso, Summary};
+pub use self::live::{Artifact, LiveIso, PxeBoot, Summary};
 pub use self::patches::{Customisation, Form, Patches};
 
 /// No message quotes an Ignition config, a keyfile, a URL or the value of a kernel argument.
