@@ -1,5 +1,6 @@
 //! metald provisions bare-metal servers through their BMCs, behind the Metal3 BareMetalHost API.
 
+mod agent_image;
 mod api;
 mod bmc;
 mod cli;
@@ -13,6 +14,8 @@ mod lifecycle;
 mod manifest;
 mod media;
 mod net;
+#[path = "agent/proto.rs"]
+mod proto;
 mod resources;
 mod simulator;
 mod store;

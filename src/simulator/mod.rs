@@ -4,6 +4,7 @@
 //! by path: use only `super::` paths in here.
 #![allow(dead_code, unused_imports, reason = "the demo and each test binary use a different part")]
 
+pub mod agent_image;
 pub mod assisted;
 pub mod coreos;
 mod documents;

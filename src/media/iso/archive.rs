@@ -13,7 +13,7 @@ use super::{Result, damaged};
 
 pub const DIRECTORY: u32 = 0o040_755;
 pub const PROGRAM: u32 = 0o100_755;
-const PRIVATE_FILE: u32 = 0o100_600;
+pub const PRIVATE_FILE: u32 = 0o100_600;
 const KEYFILE_FOLDER: &str = "etc/coreos-firstboot-network";
 const MAGIC: &str = "070701";
 const TRAILER: &str = "TRAILER!!!";

@@ -25,7 +25,7 @@ pub trait ReadAt: Send + Sync {
 
 impl dyn ReadAt + '_ {
     /// Reads a range that the ISO itself has named, and so may be anything.
-    pub(super) fn read(&self, range: &Range<u64>, limit: u64, what: &str) -> Result<Vec<u8>> {
+    pub fn read(&self, range: &Range<u64>, limit: u64, what: &str) -> Result<Vec<u8>> {
         let length = self.span(range.start, length_of(range), what).map(|range| length_of(&range))?;
         if length > limit {
             return Err(damaged(format!("{what} has {length} bytes, and at most {limit} are expected")));
@@ -43,7 +43,7 @@ impl dyn ReadAt + '_ {
         self.for_each_piece(|piece| out.write_all(piece))
     }
 
-    pub(super) fn sha256(&self) -> io::Result<[u8; 32]> {
+    pub fn sha256(&self) -> io::Result<[u8; 32]> {
         let mut hash = Sha256::new();
         self.for_each_piece(|piece| {
             hash.update(piece);
@@ -147,7 +147,7 @@ struct Shared {
 }
 
 /// Replaces `range` by `bytes`, and then zeros to its end.
-pub(super) struct Overwrite {
+pub struct Overwrite {
     pub range: Range<u64>,
     pub bytes: Bytes,
 }
@@ -160,7 +160,7 @@ impl Overwrite {
 }
 
 impl Layout {
-    pub(super) fn whole(base: Arc<dyn ReadAt>) -> Self {
+    pub fn whole(base: Arc<dyn ReadAt>) -> Self {
         let range = 0..base.size();
         let mut builder = Builder { base, extents: Vec::new() };
         builder.push(range.end, Source::Base { offset: 0 });
@@ -187,11 +187,11 @@ impl Layout {
     }
 
     /// An empty layout over the same base.
-    pub(super) fn builder(&self) -> Builder {
+    pub fn builder(&self) -> Builder {
         Builder { base: self.0.base.clone(), extents: Vec::new() }
     }
 
-    pub(super) fn overwritten(&self, mut overwrites: Vec<Overwrite>) -> Result<Self> {
+    pub fn overwritten(&self, mut overwrites: Vec<Overwrite>) -> Result<Self> {
         overwrites.sort_by_key(|overwrite| overwrite.range.start);
         let mut result = self.builder();
         for Overwrite { range, bytes } in overwrites {
@@ -243,7 +243,7 @@ impl fmt::Debug for Layout {
     }
 }
 
-pub(super) struct Builder {
+pub struct Builder {
     base: Arc<dyn ReadAt>,
     extents: Vec<Extent>,
 }

@@ -4,7 +4,7 @@
 //! between releases. [`LiveIso::layout`] turns the [`Patches`] into bytes, and its output never may: a BMC can be half
 //! way through an ISO when metald is upgraded.
 
-mod archive;
+pub mod archive;
 mod areas;
 mod arguments;
 mod layout;
@@ -20,9 +20,10 @@ mod volume;
 use std::io;
 
 pub use self::arguments::render as render_kernel_arguments;
-pub use self::layout::{ExtraFile, Layout, OpenFile, ReadAt};
+pub use self::layout::{ExtraFile, Layout, OpenFile, Overwrite, ReadAt};
 pub use self::live::{Artifact, LiveIso, Summary};
 pub use self::patches::{Customisation, Form, Patches};
+pub use self::volume::Volume;
 
 /// No message quotes an Ignition config, a keyfile, a URL or the value of a kernel argument.
 #[derive(Debug, thiserror::Error)]
