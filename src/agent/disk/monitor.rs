@@ -1,9 +1,9 @@
 //! What a running job shares with the thread that reports on it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 /// How far a job has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,8 +27,7 @@ pub struct Monitor(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     progress: Mutex<Progress>,
-    cancelled: Mutex<bool>,
-    on_cancel: Condvar,
+    cancelled: CancellationToken,
 }
 
 impl Monitor {
@@ -38,8 +37,7 @@ impl Monitor {
 
     /// Makes the job end soon, with an error. The disk is its own until it has returned.
     pub fn cancel(&self) {
-        *self.0.cancelled.lock() = true;
-        self.0.on_cancel.notify_all();
+        self.0.cancelled.cancel();
     }
 
     pub fn set_stage(&self, stage: impl Into<String>) {
@@ -56,14 +54,11 @@ impl Monitor {
     }
 
     pub(super) fn check(&self) -> Result<(), Cancelled> {
-        self.sleep(Duration::ZERO)
+        if self.0.cancelled.is_cancelled() { Err(Cancelled) } else { Ok(()) }
     }
 
-    pub(super) fn sleep(&self, time: Duration) -> Result<(), Cancelled> {
-        let mut cancelled = self.0.cancelled.lock();
-        if !time.is_zero() {
-            self.0.on_cancel.wait_while_for(&mut cancelled, |cancelled| !*cancelled, time);
-        }
-        if *cancelled { Err(Cancelled) } else { Ok(()) }
+    /// A token that is cancelled with the job, and may be cancelled without it.
+    pub(super) fn token(&self) -> CancellationToken {
+        self.0.cancelled.child_token()
     }
 }
