@@ -47,7 +47,9 @@ impl Image {
         }
         match (declared, format) {
             (ImageFormat::Raw, Format::Qcow2) => bail!("the image is declared as raw, but it is a qcow2"),
-            (ImageFormat::Qcow2, Format::Raw | Format::Packed(_)) => bail!("the image is declared as qcow2, but is raw"),
+            (ImageFormat::Qcow2, Format::Raw | Format::Packed(_)) => {
+                bail!("the image is declared as qcow2, but is raw")
+            }
             _ => {}
         }
         let content = match format {

@@ -83,7 +83,8 @@ impl Mbr {
         let Some(extended) = self.partitions(sector).into_iter().find(Partition::is_extended) else { return vec![] };
         let (mut found, mut visited) = (Vec::new(), Vec::new());
         let mut next = Some(extended.start);
-        while let Some(offset) = next.take().filter(|it| !visited.contains(it) && visited.len() < MAX_PARTITIONS as usize)
+        while let Some(offset) =
+            next.take().filter(|it| !visited.contains(it) && visited.len() < MAX_PARTITIONS as usize)
             && let Ok(Some(record)) = Self::read(disk, offset)
         {
             visited.push(offset);
@@ -112,7 +113,7 @@ impl Gpt {
     pub fn read(disk: &mut (impl Read + Seek), lba: u64, sector: u64) -> Result<Self> {
         disk.seek(SeekFrom::Start(lba * sector))?;
         let header = GPTHeader::read_from(disk)?;
-        let (count, size) = (u64::from(header.number_of_partition_entries), header.size_of_partition_entry.into());
+        let (count, size) = (u64::from(header.number_of_partition_entries), u64::from(header.size_of_partition_entry));
         ensure!(GPT_ENTRY_SIZE == size && (1..=4096).contains(&count), "it has {count} entries of {size} bytes");
         ensure!(header.partition_entry_lba < 1 << 48, "its entries are beyond any disk");
         let entries = header.read_partitions(disk, sector)?;

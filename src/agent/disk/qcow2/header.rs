@@ -52,7 +52,10 @@ impl Header {
         let (cluster_bits, size, l1_offset) = (field(20, 4), field(24, 8), field(40, 8));
         ensure!((9..=21).contains(&cluster_bits), "the qcow2 is damaged: it has clusters of 2^{cluster_bits} bytes");
         let l1_entries = size.div_ceil(1 << (2 * cluster_bits - 3));
-        ensure!(l1_entries <= field(36, 4).min(MAX_L1_ENTRIES), "the qcow2 is damaged: its L1 table has the wrong size");
+        ensure!(
+            l1_entries <= field(36, 4).min(MAX_L1_ENTRIES),
+            "the qcow2 is damaged: its L1 table has the wrong size"
+        );
         let is_placed = l1_offset < 1 << 56 && l1_offset.is_multiple_of(1 << cluster_bits);
         ensure!(is_placed, "the qcow2 is damaged: its L1 table is not at the start of a cluster");
         Ok(Self { version, cluster_bits, size, l1_offset, l1_entries, compression })
