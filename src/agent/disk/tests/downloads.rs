@@ -63,7 +63,7 @@ fn a_restarting_or_silent_server_is_waited_for() {
     let image = mbr_image(2 * M);
     let server = flaky(&image, |good| {
         let statuses = [503, 404, 429].map(|status| Answer { status, ..good.clone() });
-        [&[Answer { cut_at: M + 5, hangs: true, ..good }], &statuses[..]].concat()
+        [&[Answer { cut_at: M + 5, hangs: true, ..good }][..], &statuses[..]].concat()
     });
     let mut bench = Bench::new(4 * MIB);
     bench.patience.silence = Duration::from_millis(500);

@@ -34,7 +34,7 @@ impl Plan {
 
     /// The qcow2, and the disk that it stands for.
     fn build(&self) -> (Vec<u8>, Vec<u8>) {
-        let (size, count) = (1 << self.bits, self.clusters.len());
+        let (size, count) = (1usize << self.bits, self.clusters.len());
         let mut disk = mbr_image(count * size - self.overhang);
         disk.resize(count * size, 0);
         let l2_count = count.div_ceil(size / 8);
@@ -92,9 +92,9 @@ impl Plan {
 
 fn plans() -> impl Strategy<Value = Plan> {
     use Cluster::*;
-    let shapes = prop_oneof![(Just(9), 2..200usize), (Just(12), 2..40usize), (Just(16), 2..40usize)];
+    let shapes = prop_oneof![(Just(9usize), 2..200usize), (Just(12), 2..40usize), (Just(16), 2..40usize)];
     shapes.prop_flat_map(|(bits, count)| {
-        let cluster = (prop::sample::select(&[Data, Data, Compressed, Unallocated, Zeroed]), 0..4u8);
+        let cluster = (prop::sample::select(vec![Data, Data, Compressed, Unallocated, Zeroed]), 0..4u8);
         (prop::collection::vec(cluster, count), any::<[bool; 3]>(), 0..(1usize << bits) / 512).prop_map(
             move |(mut clusters, [uses_zstd, tables_last, packs_head], sectors)| {
                 clusters[0].0 = if packs_head { Compressed } else { Data };

@@ -1,7 +1,7 @@
 use super::*;
 
 fn starting_with(offset: usize, magic: &[u8]) -> Vec<u8> {
-    [&vec![0; offset], magic, &[0; 2000]].concat()
+    [&vec![0; offset][..], magic, &[0; 2000]].concat()
 }
 
 #[test]
