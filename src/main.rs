@@ -1,6 +1,7 @@
 //! metald provisions bare-metal servers through their BMCs, behind the Metal3 BareMetalHost API.
 
 mod agent_image;
+mod agents;
 mod api;
 mod bmc;
 mod cli;
@@ -8,6 +9,8 @@ mod cluster;
 mod controller;
 mod daemon;
 mod files;
+#[path = "agent/identity.rs"]
+mod identity;
 mod ignition;
 mod install;
 mod lifecycle;

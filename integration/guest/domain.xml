@@ -2,7 +2,7 @@
 <domain type="qemu">
   <name>$name</name>
   <uuid>$uuid</uuid>
-  <memory unit="MiB">256</memory>
+  <memory unit="MiB">$memory</memory>
   <vcpu>1</vcpu>
   <os>
     <type arch="x86_64" machine="pc">hvm</type>
@@ -12,10 +12,7 @@
   <features><acpi/></features>
   <devices>
     <controller type="usb" model="none"/>
-    <disk type="file" device="disk">
-      <source file="$disk"/>
-      <target dev="vda" bus="virtio"/>
-    </disk>
+    $disk_devices
     <interface type="bridge">
       <source bridge="br0"/>
       <mac address="$mac"/>

@@ -23,7 +23,12 @@ class Daemon:
     """
 
     def __init__(
-        self, context: Context, *flags: str | Path, name: str = "metald", wrapper: Command = ()
+        self,
+        context: Context,
+        *flags: str | Path,
+        name: str = "metald",
+        wrapper: Command = (),
+        media_port: int | None = None,
     ) -> None:
         self._context = context
         self._name = name
@@ -31,7 +36,7 @@ class Daemon:
         self.kubeconfig = self.data_dir / "admin.kubeconfig"
         # Fixed, since attached ISOs keep their URLs across restarts. The TLS and agent listeners
         # take the next two.
-        self.media_port = free_port(consecutive=3)
+        self.media_port = media_port or free_port(consecutive=3)
         self._command: Command = [
             *wrapper,
             install.metald(),

@@ -3,10 +3,11 @@
 import os
 import re
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from string import Template
+from string import Template, ascii_lowercase
 from xml.etree import ElementTree
 
 from harness import install
@@ -34,6 +35,20 @@ _LOADERS = {
 }
 
 
+@dataclass(frozen=True)
+class Disk:
+    serial: str
+    size: int = 1 << 30
+    # Linux names disks in the order of their PCI slots. Firmware tries them as they are listed.
+    slot: int | None = None
+
+
+_ONE_DISK = (Disk("only"),)
+_DISK = """<disk type="file" device="disk">
+  <source file="{file}"/><target dev="vd{letter}" bus="virtio"/><serial>{serial}</serial>{address}
+</disk>"""
+
+
 class Libvirt:
     """A libvirtd with a storage pool named `default`. Its guests end with the scenario."""
 
@@ -50,6 +65,7 @@ class Libvirt:
         self.uri = f"qemu+unix:///system?socket={self._folder}/run/libvirt/libvirt-sock"
         process = context.start("libvirtd", [INTEGRATION / "guest/libvirtd", self._folder])
         context.cleanup.callback(process.kill)
+        self.network_namespace = Path(f"/proc/{process.pid}/ns/net")
         version = ["virsh", "--connect", self.uri, "version"]
         process.wait_until_ready(lambda: attempt(version).returncode == 0, seconds=120)
         self._pool = context.subfolder("libvirt/pool")
@@ -58,19 +74,29 @@ class Libvirt:
     def virsh(self, *arguments: str | Path) -> str:
         return output_of(["virsh", "--connect", self.uri, *arguments], env={"LC_ALL": "C"}).strip()
 
-    def define(self, name: str, firmware: Firmware) -> "Guest":
-        """A guest that is off, with a blank disk and no CD."""
+    def define(
+        self, name: str, firmware: Firmware, disks: Sequence[Disk] = _ONE_DISK, memory: int = 256
+    ) -> "Guest":
+        """A guest that is off, with blank disks and no CD. `memory` is in MiB."""
         self._guest_count += 1
         mac = f"52:54:00:00:00:{self._guest_count:02x}"
-        guest = Guest(self, name, str(uuid.uuid4()), mac, self._folder / f"{name}.serial")
+        files = {disk.serial: self._pool / f"{name}-{disk.serial}.raw" for disk in disks}
+        guest = Guest(self, name, str(uuid.uuid4()), mac, self._folder / f"{name}.serial", files)
         guest.serial.touch()
-        disk = self._pool / f"{name}.raw"
-        with disk.open("wb") as blank:
-            blank.truncate(1 << 30)
+        devices = ""
+        for letter, disk in zip(ascii_lowercase, disks, strict=False):
+            with files[disk.serial].open("wb") as blank:
+                blank.truncate(disk.size)
+            address = f'<address type="pci" slot="{disk.slot}"/>' if disk.slot else ""
+            devices += _DISK.format(
+                file=files[disk.serial], letter=letter, serial=disk.serial, address=address
+            )
         template = Template((INTEGRATION / "guest/domain.xml").read_text())
         definition = self._folder / f"{name}.xml"
         definition.write_text(
-            template.substitute(vars(guest), loader=_LOADERS[firmware], disk=disk)
+            template.substitute(
+                vars(guest), loader=_LOADERS[firmware], disk_devices=devices, memory=memory
+            )
         )
         self.virsh("pool-refresh", "default")
         self.virsh("define", definition)
@@ -93,6 +119,7 @@ class Guest:
     uuid: str
     mac: str
     serial: Path
+    disks: dict[str, Path]  # By serial number.
 
     def state(self) -> str:
         return self.libvirt.virsh("domstate", self.name)

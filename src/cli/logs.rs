@@ -15,7 +15,7 @@ use crate::bmc::Logged;
 use crate::resources::kind::Kind;
 use crate::store::Key;
 
-/// Show a host's recent exchanges with its BMC, without secrets
+/// Show a host's recent exchanges with its BMC and its agent's last lines, without secrets
 #[derive(clap::Args)]
 pub struct Logs {
     /// The host's name, or bmh/NAME

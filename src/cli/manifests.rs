@@ -30,6 +30,12 @@ pub struct Manifests {
     /// How BMCs reach the shard's media Service [default: from the ConfigMap metald-SHARD]
     #[arg(long, value_name = "URL")]
     media_url: Option<MediaUrl>,
+    /// How booted machines reach that Service, where that differs
+    #[arg(long, value_name = "URL")]
+    host_url: Option<MediaUrl>,
+    /// Where the agent image is in the container image. With it, hosts have their disks erased
+    #[arg(long, value_name = "PATH", value_parser = parse_container_path)]
+    agent_image: Option<String>,
     /// Names this Deployment, so that several can share the hosts
     #[arg(long, value_name = "NAME", default_value = "default", value_parser = parse_shard)]
     shard: String,
@@ -37,7 +43,7 @@ pub struct Manifests {
     #[arg(long, value_name = "LABELS", value_parser = parse_selector)]
     selector: Option<String>,
     /// Leave out the Deployment and Services, for a daemon that runs beside the cluster
-    #[arg(long, conflicts_with_all = ["image", "media_url"])]
+    #[arg(long, conflicts_with_all = ["image", "media_url", "host_url", "agent_image"])]
     rbac_and_crds_only: bool,
     /// Where the API server reaches such a daemon's --api-listen, to use it as the webhook
     #[arg(long, value_name = "URL", value_parser = parse_webhook_url)]
@@ -47,7 +53,14 @@ pub struct Manifests {
 impl Manifests {
     pub fn run(self) -> Result<()> {
         let media_url = self.media_url.map(|url| url.0);
-        let shard = Shard { name: self.shard, selector: self.selector, image: self.image, media_url };
+        let shard = Shard {
+            name: self.shard,
+            selector: self.selector,
+            image: self.image,
+            media_url,
+            host_url: self.host_url.map(|url| url.0),
+            agent_image: self.agent_image,
+        };
         let install = Install {
             namespace: self.namespace,
             watched: self.watch_namespace.into_iter().collect(),
@@ -81,6 +94,12 @@ fn parse_shard(text: &str) -> Result<String, String> {
 fn parse_image(text: &str) -> Result<String, &'static str> {
     let is_usable = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
     is_usable.then(|| text.to_owned()).ok_or("expected an image reference, such as REGISTRY/metald:TAG")
+}
+
+fn parse_container_path(text: &str) -> Result<String, &'static str> {
+    text.starts_with('/')
+        .then(|| text.to_owned())
+        .ok_or("expected an absolute path in the container, such as /agent.iso")
 }
 
 fn parse_selector(text: &str) -> Result<String, String> {

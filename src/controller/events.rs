@@ -27,6 +27,16 @@ pub(super) async fn explain(
 
 /// An event that cannot be stored is logged and dropped: it must not hold up the host.
 pub(super) async fn publish(store: &(dyn Store + 'static), host: &BareMetalHost, what: HostEvent) {
+    if let Err(error) = self::store(store, host, what).await {
+        tracing::warn!(namespace = %host.metadata.namespace, host = %host.metadata.name, %error, "an event was not stored");
+    }
+}
+
+pub(super) async fn store(
+    store: &(dyn Store + 'static),
+    host: &BareMetalHost,
+    what: HostEvent,
+) -> Result<(), StoreError> {
     let ObjectMeta { namespace, name, uid, .. } = &host.metadata;
     let HostEvent { reason, message, warning } = what;
     if warning || reason.ends_with("Error") {
@@ -60,8 +70,7 @@ pub(super) async fn publish(store: &(dyn Store + 'static), host: &BareMetalHost,
         match store.insert(&event).await {
             // The generated name was taken.
             Err(StoreError::AlreadyExists(_)) => {}
-            Err(error) => return tracing::warn!(%namespace, host = %name, %error, "an event was not stored"),
-            Ok(_) => return,
+            result => return result.map(drop),
         }
     }
 }

@@ -6,6 +6,7 @@ mod attachments;
 mod bmc_settings;
 mod claims;
 mod credentials;
+mod data_secrets;
 mod dispatch;
 mod events;
 mod fence;
@@ -16,6 +17,7 @@ mod logs;
 mod metrics;
 mod overlays;
 mod pacing;
+mod registrar;
 mod replica;
 pub mod shard;
 mod subscriptions;
@@ -38,6 +40,7 @@ use self::metrics::Metrics;
 use self::pacing::Pacing;
 pub use self::replica::Replica;
 use self::shard::Shard;
+use crate::agents::{Agents, Registrar, Sessions};
 use crate::bmc::Bmcs;
 use crate::lifecycle::Policy;
 use crate::media::Media;
@@ -56,6 +59,7 @@ pub struct ControllerSettings {
     /// How long an ISO without a managed host is served after its last read.
     pub orphan_lifetime: Duration,
     pub logs: Logs,
+    pub agents: Option<Arc<Agents>>,
 }
 
 /// What all of the controller's tasks use.
@@ -65,6 +69,8 @@ struct Shared {
     media: Media,
     policy: Policy,
     attachments: Attachments,
+    agents: Option<Arc<Agents>>,
+    sessions: Sessions,
     claims: Claims,
     secrets: SecretKeeper,
     live_images: LiveImages,
@@ -112,7 +118,9 @@ impl Controller {
                 }
             }
         }
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
+            agents: settings.agents.clone(),
+            sessions: Sessions::default(),
             claims,
             secrets: SecretKeeper::new(store.clone()),
             live_images: LiveImages::new(store.clone()),
@@ -127,7 +135,11 @@ impl Controller {
             store,
             bmcs,
             media,
-        })))
+        });
+        if let Some(agents) = &settings.agents {
+            *agents.registrar.lock() = Some(Arc::downgrade(&(shared.clone() as Arc<dyn Registrar>)));
+        }
+        Ok(Self(shared))
     }
 
     /// Works until `stop`, then finishes its writes and logs out of the BMCs.

@@ -19,15 +19,15 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::leading::{self, Mandate};
-use super::{Group, Settings, cluster_logs, controller_settings, pair};
+use super::{Group, Settings, cluster_logs, pair};
 use crate::api::{SYSTEM_NAMESPACE, local_names, reachable};
 use crate::bmc::Bmcs;
 use crate::cluster::Reviewer;
 use crate::cluster::election::{self, Election};
 use crate::cluster::peers::{self, ClusterRecords};
 use crate::cluster::takeover::{self, Operator};
-use crate::controller::Replica;
 use crate::controller::shard::{Machines, Peers, Shard, Share, Sighting};
+use crate::controller::{ControllerSettings, Replica};
 use crate::media::Media;
 use crate::net::guard::NetworkGuard;
 use crate::net::listener;
@@ -109,7 +109,7 @@ impl Cluster {
         self,
         settings: &Settings,
         api_port: TcpListener,
-        (bmcs, media): (Bmcs, Media),
+        (for_controller, bmcs, media): (ControllerSettings, Bmcs, Media),
         workers: &mut Group,
         servers: &mut Group,
     ) -> anyhow::Result<Router> {
@@ -143,7 +143,6 @@ impl Cluster {
             explained: Default::default(),
         };
         let mut registry = Registry::default();
-        let for_controller = controller_settings(settings);
         let logs = cluster_logs::router(for_controller.logs.clone(), reviewer.clone());
         let replica = Replica::load(for_controller, shard, Arc::new(store), bmcs, media.clone(), &mut registry);
         let replica = Arc::new(replica.await?);

@@ -1,5 +1,6 @@
 //! Puts the daemon together, starts it and stops it.
 
+mod agent_service;
 mod cluster_logs;
 mod data_dir;
 mod image_service;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use jiff::SignedDuration;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinSet;
@@ -26,18 +28,21 @@ use self::in_cluster::Cluster;
 use self::ports::Ports;
 pub use self::settings::{LogLevel, Settings};
 pub use self::values::{MediaUrl, Period};
+use crate::agents::Agents;
 use crate::api::log::LogSource;
 use crate::api::{Api, ApiSettings, SYSTEM_NAMESPACE};
 use crate::bmc::Bmcs;
 use crate::bmc::profiles::Profiles;
 use crate::controller::{Controller, ControllerSettings, Logs};
-use crate::lifecycle::Policy;
+use crate::lifecycle::{AgentPolicy, Policy};
 use crate::media::{Media, MediaSettings, over_tls};
 use crate::net::guard::NetworkGuard;
 use crate::net::listener;
 use crate::net::pki::{self, Pki};
 use crate::store::embedded::EmbeddedStore;
 
+const DEFAULT_AGENT_BOOT_TIME: Duration = Duration::from_mins(30);
+const LONGEST_AGENT_BOOT_TIME: Duration = Duration::from_hours(24);
 const DEFAULT_CACHE_LIMIT: u64 = 50 << 30;
 const DEFAULT_EVENT_LIFETIME: Duration = Duration::from_hours(1);
 const DEFAULT_ORPHAN_LIFETIME: Duration = Duration::from_hours(7 * 24);
@@ -74,6 +79,7 @@ impl Daemon {
     pub async fn start(settings: Settings) -> anyhow::Result<Self> {
         in_cluster::check_settings(&settings)?;
         let image_service = image_service::prepare(&settings)?;
+        let agent_image = agent_service::open_image(&settings)?;
         let folder = settings.data_dir.clone().or_else(default_data_dir);
         let data_dir = DataDir::open(&folder.context("there is no home folder; name a data folder with --data-dir")?)?;
         if settings.uses_cluster() && data_dir.path.join("keys/store.key").exists() {
@@ -114,12 +120,22 @@ impl Daemon {
         let media_tls = pki::server_config(media_identity, None)?;
 
         let (mut workers, mut servers) = (Group::default(), Group::default());
+        let agents = agent_image
+            .zip(ports.agent)
+            .map(|(image, port)| agent_service::start(&settings, image, port, &pki, &mut servers));
+        let agents = agents.transpose()?;
+        let agent_address = agents.as_ref().map(|agents| agents.address);
+        let for_controller = controller_settings(&settings, agents);
         let (store, images) = if let Some(cluster) = cluster {
-            (None, cluster.start(&settings, ports.api, (bmcs, media.clone()), &mut workers, &mut servers).await?)
+            (
+                None,
+                cluster
+                    .start(&settings, ports.api, (for_controller, bmcs, media.clone()), &mut workers, &mut servers)
+                    .await?,
+            )
         } else {
             let store = EmbeddedStore::open(&data_dir.path.join("store"), &data_dir.path.join("keys/store.key"))?;
             let (mut registry, shared) = (Registry::default(), Arc::new(store.clone()));
-            let for_controller = controller_settings(&settings);
             let logs = for_controller.logs.clone();
             let logs: LogSource = Arc::new(move |host| serde_json::json!(logs.read(host).unwrap_or_default()));
             let controller = Controller::load(for_controller, shared, bmcs, media.clone(), &mut registry).await?;
@@ -139,6 +155,7 @@ impl Daemon {
             api = %api_address,
             media = %media_address,
             media_tls = %media_tls_address,
+            agent = agent_address.map(tracing::field::display),
             kubeconfig = kubeconfig.as_ref().map(|path| tracing::field::display(path.display())),
             "metald is ready"
         );
@@ -166,15 +183,19 @@ impl Daemon {
     }
 }
 
-fn controller_settings(settings: &Settings) -> ControllerSettings {
+fn controller_settings(settings: &Settings, agents: Option<Arc<Agents>>) -> ControllerSettings {
+    let boot_time = settings.agent_boot_time.map_or(DEFAULT_AGENT_BOOT_TIME, |period| period.0);
+    let boot_time = SignedDuration::from_secs(boot_time.min(LONGEST_AGENT_BOOT_TIME).as_secs().cast_signed());
     ControllerSettings {
         policy: Policy {
             boot_once: settings.boot_once.unwrap_or_default(),
             provisioning_attempts: settings.provisioning_attempts.unwrap_or(DEFAULT_PROVISIONING_ATTEMPTS),
+            agent: agents.as_ref().map(|_| AgentPolicy { boot_time }),
         },
         own_namespace: settings.own_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE).to_owned(),
         orphan_lifetime: settings.orphan_lifetime.map_or(DEFAULT_ORPHAN_LIFETIME, |period| period.0),
         logs: Logs::default(),
+        agents,
     }
 }
 

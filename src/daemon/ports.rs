@@ -18,6 +18,7 @@ pub(super) struct Ports {
     pub api: TcpListener,
     pub media: TcpListener,
     pub media_tls: TcpListener,
+    pub agent: Option<TcpListener>,
 }
 
 impl Ports {
@@ -25,8 +26,10 @@ impl Ports {
         let api = if settings.is_in_pod() { anywhere(API_PORT) } else { (Ipv4Addr::LOCALHOST, API_PORT).into() };
         let api = settings.api_listen.unwrap_or(api);
         let media = settings.media_listen.unwrap_or_else(|| anywhere(MEDIA_PORT));
-        let next_port = if media.port() == 0 { 0 } else { media.port().saturating_add(1) };
-        let media_tls = settings.media_tls_listen.unwrap_or((media.ip(), next_port).into());
+        let beside_media =
+            |step| (media.ip(), if media.port() == 0 { 0 } else { media.port().saturating_add(step) }).into();
+        let media_tls = settings.media_tls_listen.unwrap_or(beside_media(1));
+        let agent = settings.agent_image.as_ref().map(|_| settings.agent_listen.unwrap_or(beside_media(2)));
         let open = |address, flag| {
             listen(address).with_context(|| format!("cannot listen on {address} (choose another address with {flag})"))
         };
@@ -34,6 +37,7 @@ impl Ports {
             api: open(api, "--api-listen")?,
             media: open(media, "--media-listen")?,
             media_tls: open(media_tls, "--media-tls-listen")?,
+            agent: agent.map(|address| open(address, "--agent-listen")).transpose()?,
         })
     }
 }

@@ -88,7 +88,7 @@ pub struct Settings {
     #[arg(long, env = "METALD_MEDIA_URL", value_name = "URL", help_heading = "Images")]
     pub media_url: Option<MediaUrl>,
 
-    /// How booted machines reach the media server, for a minimal ISO's rootfs [default: as BMCs do]
+    /// How booted machines reach the media server, for a minimal ISO's rootfs and for the agent [default: as BMCs do]
     #[arg(long, env = "METALD_HOST_URL", value_name = "URL", help_heading = "Images")]
     pub host_url: Option<MediaUrl>,
 
@@ -111,6 +111,18 @@ pub struct Settings {
     /// How long the ISO of a detached or deleted host is served after its last read [default: 7d]
     #[arg(long, env = "METALD_ORPHAN_LIFETIME", value_name = "TIME", help_heading = "Images")]
     pub orphan_lifetime: Option<Period>,
+
+    /// The ISO that `metald agent-image build` wrote. With it, hosts are inspected and have their disks erased, and can get disk images
+    #[arg(long, env = "METALD_AGENT_IMAGE", value_name = "FILE", help_heading = "Agent")]
+    pub agent_image: Option<PathBuf>,
+
+    /// Where agents call [default: the media address, with its port plus 2]
+    #[arg(long, env = "METALD_AGENT_LISTEN", value_name = "ADDR", help_heading = "Agent")]
+    pub agent_listen: Option<SocketAddr>,
+
+    /// How long a machine may take from its power-on to the agent's first call [default: 30m]
+    #[arg(long, env = "METALD_AGENT_BOOT_TIME", value_name = "TIME", help_heading = "Agent")]
+    pub agent_boot_time: Option<Period>,
 
     /// Serve the ISOs of this assisted-service's InfraEnvs. Needs --os-images
     #[arg(long, env = "METALD_ASSISTED_SERVICE_URL", value_name = "URL", help_heading = "Image service")]
@@ -220,7 +232,8 @@ impl Settings {
         Ok(merged!(
             data_dir, tls_cert_file, tls_key_file, client_ca_file, htpasswd_file, roles_file, bmc_ca_file,
             bmc_profiles, media_tls_cert_file, media_tls_key_file, image_ca_file, kubeconfig,
-            assisted_service_ca_file, os_images;
+            assisted_service_ca_file, os_images, agent_image;
+            agent_listen, agent_boot_time,
             host_url, assisted_service_url, os_images_on_demand, assisted_plain_http, assisted_max_requests,
             assisted_allow_origin,
             in_cluster, watch_namespace, own_namespace, shard, selector, take_over, webhook_name,

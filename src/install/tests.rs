@@ -5,7 +5,14 @@ fn install(watched: &[&str], media_url: Option<&str>) -> Install {
     Install {
         namespace: "own".to_owned(),
         watched: watched.iter().map(ToString::to_string).collect(),
-        shard: Some(Shard { name: "east".to_owned(), selector: None, image: "metald".to_owned(), media_url }),
+        shard: Some(Shard {
+            name: "east".to_owned(),
+            selector: None,
+            image: "metald".to_owned(),
+            media_url,
+            host_url: None,
+            agent_image: None,
+        }),
         webhook_url: None,
     }
 }

@@ -11,6 +11,7 @@ const DATA_DIR: &str = "/var/lib/metald";
 const API_PORT: u16 = 7443;
 const MEDIA_PORT: u16 = 7180;
 const MEDIA_TLS_PORT: u16 = 7181;
+const AGENT_PORT: u16 = 7182;
 
 pub struct Shard {
     pub name: String,
@@ -18,6 +19,9 @@ pub struct Shard {
     pub image: String,
     /// Without one, the pods wait for it to appear in their ConfigMap.
     pub media_url: Option<Url>,
+    pub host_url: Option<Url>,
+    /// A path in the container image.
+    pub agent_image: Option<String>,
 }
 
 impl Shard {
@@ -44,7 +48,11 @@ pub(super) fn objects(install: &Install, shard: &Shard) -> [Value; 3] {
     });
     let budget =
         json!({"maxUnavailable": 1, "selector": {"matchLabels": labels}, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
-    let media = json!({"type": "LoadBalancer", "selector": labels, "ports": media_ports(shard.media_url.as_ref())});
+    let mut ports = media_ports(shard.media_url.as_ref());
+    ports.extend(
+        shard.agent_image.as_ref().map(|_| json!({"name": "agent", "port": AGENT_PORT, "targetPort": "agent"})),
+    );
+    let media = json!({"type": "LoadBalancer", "selector": labels, "ports": ports});
     [
         make("apps/v1", "Deployment", &name, deployment),
         make("policy/v1", "PodDisruptionBudget", &name, budget),
@@ -78,12 +86,13 @@ fn container(install: &Install, shard: &Shard) -> Value {
         json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": period, "failureThreshold": failures})
     };
     let ports = [("api", API_PORT), ("media", MEDIA_PORT), ("media-tls", MEDIA_TLS_PORT)];
+    let ports = ports.into_iter().chain(shard.agent_image.as_ref().map(|_| ("agent", AGENT_PORT)));
     let mut container = json!({
         "name": NAME,
         "image": shard.image,
         "args": arguments(install, shard),
         "envFrom": [{"configMapRef": {"name": shard.object_name(), "optional": true}}],
-        "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port, "protocol": "TCP"})),
+        "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port, "protocol": "TCP"})).collect::<Value>(),
         "startupProbe": probe("/healthz", 2, 150),
         "livenessProbe": probe("/healthz", 10, 6),
         "readinessProbe": probe("/readyz", 3, 2),
@@ -120,6 +129,8 @@ fn arguments(install: &Install, shard: &Shard) -> Vec<String> {
     flags.extend(install.watched.iter().map(|namespace| ("watch-namespace", namespace.as_str())));
     flags.extend(shard.selector.as_deref().map(|selector| ("selector", selector)));
     flags.extend(shard.media_url.as_ref().map(|url| ("media-url", url.as_str())));
+    flags.extend(shard.host_url.as_ref().map(|url| ("host-url", url.as_str())));
+    flags.extend(shard.agent_image.as_deref().map(|path| ("agent-image", path)));
     // The kubelet would replace `$(NAME)` with a variable's value.
     let flags = flags.into_iter().map(|(flag, value)| format!("--{flag}={}", value.replace('$', "$$")));
     ["serve".to_owned(), "--in-cluster".to_owned()].into_iter().chain(flags).collect()

@@ -6,7 +6,7 @@ use super::facts::Attachment;
 use super::pass::Pass;
 use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, Delivery, HOLD, PAUSED, STATUS};
-use crate::resources::host::{BareMetalHost, ErrorType, IMAGE_READ, OperationalStatus, State, WAITING};
+use crate::resources::host::{BareMetalHost, ErrorType, IMAGE_READ, Image, OperationalStatus, State, WAITING};
 use crate::resources::machine::{Drive, Health, ProfileInUse};
 use crate::resources::meta::{Condition, Time, Truth};
 use crate::resources::progress::Boots;
@@ -108,7 +108,7 @@ impl Pass<'_> {
         }
         match step {
             Step::Wait(wait) => set_waiting(&mut self.host, wait, self.now),
-            Step::Again | Step::Do(Action::Send(_) | Action::Attach(_) | Action::Forget) => {
+            Step::Again | Step::Do(Action::Send(_) | Action::Attach(_) | Action::Assign(_) | Action::Forget) => {
                 self.set_condition(WAITING, false, "Working", "metald is working on the host");
             }
             // A reading or a fetch may well end in the same wait again.
@@ -175,18 +175,26 @@ impl Pass<'_> {
         let unchecked = annotations::delivery(&self.host.metadata) == Ok(Delivery::DirectUnchecked);
         let takes_data = self.wants_live_image();
         let has_stand_in = takes_data && spec.network_data.is_none();
+        let has_agent = self.agent_obstacle().is_none();
+        let may_write = has_agent && !image.is_some_and(Image::is_live_iso);
         let fields = [
             // Admission refuses it, but a cluster may hold older hosts.
             ("firmware", spec.firmware.is_some()),
-            ("image.checksum", (unchecked || takes_data) && image.is_some_and(|image| !image.checksum.is_empty())),
+            (
+                "image.checksum",
+                ((unchecked && !may_write) || takes_data) && image.is_some_and(|image| !image.checksum.is_empty()),
+            ),
             ("image.ociAuthSecretName", image.is_some_and(|image| image.oci_auth_secret_name.is_some())),
-            ("metaData", spec.meta_data.is_some()),
-            ("networkData", spec.network_data.is_some() && !takes_data),
+            ("metaData", spec.meta_data.is_some() && !may_write),
+            ("networkData", spec.network_data.is_some() && !takes_data && !may_write),
             ("networkInterfaces", !spec.network_interfaces.is_empty()),
-            ("preprovisioningNetworkDataName", !spec.preprovisioning_network_data_name.is_empty() && !has_stand_in),
+            (
+                "preprovisioningNetworkDataName",
+                !spec.preprovisioning_network_data_name.is_empty() && !has_stand_in && !has_agent,
+            ),
             ("raid", spec.raid.is_some()),
-            ("rootDeviceHints", spec.root_device_hints.is_some()),
-            ("userData", spec.user_data.is_some() && !takes_data),
+            ("rootDeviceHints", spec.root_device_hints.is_some() && !may_write),
+            ("userData", spec.user_data.is_some() && !takes_data && !may_write),
         ];
         let ignored: Vec<_> =
             fields.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| format!("spec.{name}")).collect();

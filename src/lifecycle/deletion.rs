@@ -36,6 +36,7 @@ impl Pass<'_> {
         if !self.is_deleting() {
             return Ok(self.enter(State::Available));
         }
+        self.dismiss_agent()?;
         if !self.spec.disable_power_off {
             self.ensure_off(true)?;
         }
@@ -64,7 +65,11 @@ impl Pass<'_> {
 
     pub(super) fn abandon_deletion_step(&mut self, why: &str) -> Step {
         let state = self.state();
-        self.warn("DeletionStepAbandoned", format!("Gave up {state}, so the machine may still be running: {why}"));
+        let disks = if state == State::Deprovisioning && self.cleaning_is_due() { ", with its data" } else { "" };
+        self.warn(
+            "DeletionStepAbandoned",
+            format!("Gave up {state}, so the machine may still be running{disks}: {why}"),
+        );
         match state {
             State::Deprovisioning => self.leave_deprovisioning(),
             _ => self.enter(State::Deleting),

@@ -1,7 +1,8 @@
-//! Undoes a provisioning: power off, eject, and boot as before.
+//! Undoes a provisioning: power off, eject, boot as before, and clean.
 
 use super::pass::{Flow, Pass};
 use super::step::{Action, Step};
+use crate::resources::agent_progress::Cleaning;
 use crate::resources::annotations::REBOOT;
 use crate::resources::host::{BootMode, State};
 use crate::resources::machine::{BootOverride, Drive};
@@ -10,7 +11,18 @@ use crate::resources::progress::Stage;
 impl Pass<'_> {
     pub(super) fn begin_deprovisioning(&mut self) -> Step {
         self.event("DeprovisioningStarted", "Image deprovisioning started");
+        if self.state() != State::Provisioning || self.has_left_data() {
+            self.owe_cleaning();
+        } else {
+            self.progress.cleaning = None;
+        }
         self.enter(State::Deprovisioning)
+    }
+
+    /// A provisioning that neither wrote nor started anything is no reason to wipe what the disks held before it.
+    fn has_left_data(&self) -> bool {
+        let deployment = self.progress.deployment.as_ref();
+        deployment.is_none_or(|it| it.disk.is_some() || (it.stage == Stage::Booting && !it.failed))
     }
 
     pub(super) fn deprovision(&mut self) -> Flow<Step> {
@@ -21,16 +33,23 @@ impl Pass<'_> {
         }
         let was_touched =
             self.progress.deployment.as_ref().is_none_or(|deployment| deployment.stage > Stage::Untouched);
+        let has_cleaning = self.cleaning_is_due() || self.progress.cleaning == Some(Cleaning::Done);
+        if !has_cleaning {
+            self.dismiss_agent()?;
+        }
         if was_touched {
-            let restored = self.restore_machine();
+            // An agent that is there already, perhaps still writing, does the cleaning.
+            let restored = if self.progress.agent.is_some() { Ok(()) } else { self.restore_machine() };
             if let Some(deployment) = &mut self.progress.deployment {
                 deployment.undoing |= matches!(restored, Ok(()) | Err(Step::Do(Action::Send(_))));
             }
             restored?;
         }
         self.ensure_released(Drive::Boot)?;
-        if was_touched {
-            self.skip_cleaning();
+        self.clean()?;
+        self.dismiss_idle_agent()?;
+        if was_touched && (self.has_left_data() || has_cleaning || self.agent_obstacle().is_some()) {
+            self.report_cleaning();
         }
         self.host.metadata.annotations.remove(REBOOT);
         self.event("DeprovisioningComplete", "Image deprovisioning completed");

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::agent_facts::{Agent, AgentPolicy, DataFaults};
 use super::step::Action;
 use crate::resources::annotations::Delivery;
 use crate::resources::companions::DataImage;
@@ -26,6 +27,9 @@ pub struct Facts<'a> {
     pub attachments: &'a PerDrive<Option<Attachment>>,
     /// For the images in the spec and in the deployment, if metald builds them.
     pub recipes: &'a [Recipe],
+    /// `None` while the host has no token.
+    pub agent: Option<&'a Agent>,
+    pub data_faults: &'a DataFaults,
     pub seen: &'a Seen,
 }
 
@@ -43,6 +47,8 @@ pub struct Policy {
     pub boot_once: bool,
     /// Failed provisionings of one image after which a host stays available. 0 means no limit.
     pub provisioning_attempts: u32,
+    /// `None` without an agent image.
+    pub agent: Option<AgentPolicy>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +105,16 @@ pub struct ImageSource {
     /// Of a LiveImage. It is a hash of secrets, so it is shown nowhere.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub revision: String,
+    /// For an image that the agent writes. It takes the place of the boot drive's, and never goes to the BMC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<DiskFormat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum DiskFormat {
+    Undeclared,
+    Raw,
+    Qcow2,
 }
 
 /// Leaves the URL out, since it may hold a token.
@@ -113,8 +129,11 @@ impl std::fmt::Debug for ImageSource {
 #[serde(rename_all = "camelCase")]
 pub struct Attachment {
     pub source: ImageSource,
-    /// What the BMC is given.
+    /// What the BMC or the agent is given.
     pub url: String,
+    /// Of a disk image, in hexadecimal. Its length tells the algorithm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Box<str>>,
     pub bytes_read: u64,
     pub last_read: Option<Timestamp>,
     /// The image has gone from the cache, and its source no longer gives the same bytes.
@@ -142,6 +161,12 @@ pub enum Outcome {
     Failed(Fault),
     /// The host changed after the plan was made, so the command was never sent.
     Withheld,
+}
+
+impl Attachment {
+    pub fn new(source: ImageSource, url: String) -> Self {
+        Self { source, url, digest: None, bytes_read: 0, last_read: None, is_lost: false }
+    }
 }
 
 /// What the executor has learnt since it last slept. A restart loses it, and the planner then asks again.

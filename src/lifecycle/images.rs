@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::facts::{Attachment, FetchProgress, ImageSource};
+use super::facts::{Attachment, DiskFormat, FetchProgress, ImageSource};
 use super::pass::{Flow, Pass, fingerprint};
 use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, Delivery};
@@ -41,6 +41,7 @@ impl<'a> Pass<'a> {
             checksum_type: image.checksum_type,
             delivery: annotations::delivery(&self.host.metadata).ok().filter(is_possible).unwrap_or_default(),
             revision: recipe.and_then(|recipe| recipe.revision.clone().ok()).unwrap_or_default(),
+            disk: DiskFormat::of(image).filter(|_| drive == Drive::Boot),
         }
     }
 
@@ -115,6 +116,11 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn ensure_inserted(&mut self, attachment: &Attachment) -> Flow {
+        self.ensure_inserted_or(attachment, Action::Release(attachment.source.drive))
+    }
+
+    /// `release` is for a URL that the BMC has turned out not to take.
+    pub(super) fn ensure_inserted_or(&mut self, attachment: &Attachment, release: Action) -> Flow {
         let drive = attachment.source.drive;
         let insert = Command::Insert(drive);
         let DriveReading::Inserted { image } = self.require_drive(drive)? else {
@@ -125,7 +131,7 @@ impl<'a> Pass<'a> {
             let is_plain = attachment.source.delivery == Delivery::Http && attachment.url.starts_with("http:");
             let system = self.system()?;
             if is_plain && annotations::follows_bmc_to_https(&self.host.metadata, system) {
-                self.ensure_released(drive)?;
+                return Err(Step::Do(release));
             }
             return Err(self.pursue(insert)?);
         };

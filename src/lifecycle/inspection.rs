@@ -1,18 +1,24 @@
 //! The inventory, and the states between `registering` and `available`.
 
+use jiff::SignedDuration;
+
+use super::agent_watch::Job;
+use super::cleaning::CLEANED;
+use super::inventory::hardware_details;
 use super::pass::{Flow, Pass, fingerprint};
-use super::step::{Action, Step};
+use super::step::{Action, Reason, Step};
 use crate::resources::annotations::{HARDWARE_DETAILS, INSPECT, OUT_OF_BAND};
 use crate::resources::fault::FaultKind;
 use crate::resources::hardware::HardwareDetails;
-use crate::resources::host::{CleaningMode, InspectionMode, State};
+use crate::resources::host::{InspectionMode, State};
 use crate::resources::mac::Mac;
 use crate::resources::machine::Power;
 use crate::resources::progress::Activity;
 use crate::resources::text::quoted;
 
 const INSPECTED: &str = "Inspected";
-const CLEANED: &str = "Cleaned";
+/// For DHCP and LLDP, after which the inventory is taken as it is.
+const SETTLING_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 
 impl<'a> Pass<'a> {
     pub(super) fn inspection_is_disabled(&self) -> bool {
@@ -26,6 +32,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn begin_inspection(&mut self) -> Step {
         self.event("InspectionStarted", "Hardware inspection started");
+        self.progress.agent_inspects = self.agent_obstacle().is_none();
         self.enter(State::Inspecting)
     }
 
@@ -50,20 +57,22 @@ impl<'a> Pass<'a> {
             self.set_condition(INSPECTED, true, "Stored", "the inventory comes from the stored HardwareData");
             return Ok(self.enter(State::Preparing));
         }
+        let is_fast = self.spec.inspection_mode == Some(InspectionMode::Fast);
+        if self.progress.agent_inspects && !is_fast && self.agent_obstacle().is_none() {
+            return self.inspect_by_agent();
+        }
         if self.driver().is_some_and(|driver| !driver.is_redfish()) {
-            let message = "the machine was not inspected, because over IPMI that needs an agent and metald has none; \
-                           a Redfish address needs no agent";
+            let message = "the machine was not inspected, because over IPMI that needs an agent, which metald cannot \
+                           boot here; a Redfish address needs no agent";
             self.event("InspectionSkipped", message);
             self.set_condition(INSPECTED, false, "NoAgent", message);
             return Ok(self.enter(State::Preparing));
         }
 
-        self.system()?;
-        let inventory = self.facts.seen.inventory.as_ref().ok_or_else(|| self.attempt(Action::Inspect))?;
-        self.compare_boot_mac(inventory)?;
+        let inventory = self.read_inventory()?;
         self.store_inventory(inventory);
         self.event("InspectionComplete", "Hardware inspection completed");
-        if self.spec.inspection_mode == Some(InspectionMode::Fast) {
+        if is_fast {
             self.set_condition(INSPECTED, true, "Fast", "the inventory was read from the BMC");
         } else {
             let message = "the inventory was read from the BMC, not by an agent, so it has no IP addresses or Linux \
@@ -71,6 +80,35 @@ impl<'a> Pass<'a> {
             self.set_condition(INSPECTED, true, "OutOfBand", message);
         }
         Ok(self.enter(State::Preparing))
+    }
+
+    fn inspect_by_agent(&mut self) -> Flow<Step> {
+        let boot_mac = self.spec.boot_mac_address.parse().ok();
+        let can_compare = boot_mac.is_some() && self.driver().is_some_and(|driver| driver.is_redfish());
+        if self.boot_stage().is_none() && can_compare && self.system()?.power != Power::Off {
+            self.read_inventory()?;
+        }
+        let inventory = self.ensure_agent()?.inventory;
+        if !inventory.network_settled {
+            let doing = "the agent is waiting for addresses and LLDP neighbours".to_owned();
+            let job =
+                Job { id: "inspect".to_owned(), reason: Reason::InspectingHardware, doing, limit: SETTLING_LIMIT };
+            let deadline = self.task_deadline(&job);
+            if self.now < deadline {
+                return Err(self.wait_for_agent(job.reason, job.doing, deadline));
+            }
+        }
+        self.store_inventory(&hardware_details(inventory, boot_mac));
+        self.inventory_is_from_agent = true;
+        self.event("InspectionComplete", "Hardware inspection completed");
+        self.set_condition(INSPECTED, true, "Agent", "the inventory was taken by the agent");
+        Ok(self.enter(State::Preparing))
+    }
+
+    fn read_inventory(&mut self) -> Flow<&'a HardwareDetails> {
+        self.system()?;
+        let inventory = self.facts.seen.inventory.as_ref().ok_or_else(|| self.attempt(Action::Inspect))?;
+        self.compare_boot_mac(inventory).map(|()| inventory)
     }
 
     /// A boot MAC that the machine lacks hints at a wrong BMC address. BMCs also leave cards out, so only a machine
@@ -91,8 +129,10 @@ impl<'a> Pass<'a> {
         Err(self.fail(Activity::Inspection, FaultKind::Refused, message))
     }
 
-    pub(super) fn prepare(&mut self) -> Step {
-        self.progress.reinspecting = false;
+    pub(super) fn prepare(&mut self) -> Flow<Step> {
+        (self.progress.reinspecting, self.progress.agent_inspects) = (false, false);
+        self.clean()?;
+        self.dismiss_idle_agent()?;
         if self.raid_has_changed() {
             self.progress.skipped_raid = self.raid_fingerprint();
             if self.spec.raid.is_some() {
@@ -100,9 +140,9 @@ impl<'a> Pass<'a> {
             }
         }
         if self.host.status.condition(CLEANED).is_none() {
-            self.skip_cleaning();
+            self.report_cleaning();
         }
-        self.enter(State::Available)
+        Ok(self.enter(State::Available))
     }
 
     pub(super) fn raid_has_changed(&self) -> bool {
@@ -111,16 +151,6 @@ impl<'a> Pass<'a> {
 
     fn raid_fingerprint(&self) -> Option<String> {
         Some(fingerprint(&serde_json::to_string(self.spec.raid.as_ref()?).ok()?))
-    }
-
-    pub(super) fn skip_cleaning(&mut self) {
-        if self.spec.automated_cleaning_mode == Some(CleaningMode::Disabled) {
-            return self.set_condition(CLEANED, false, "Disabled", "cleaning is disabled");
-        }
-        let message = "the disks were not cleaned, because that needs an agent and metald has none; they keep their \
-                       data. Set spec.automatedCleaningMode to disabled to accept that";
-        self.warn("CleaningSkipped", message);
-        self.set_condition(CLEANED, false, "NoAgent", message);
     }
 
     /// Keeps `status.hardware` in step with the HardwareData and the annotation.

@@ -2,6 +2,7 @@
 
 use super::pass::{Flow, Pass};
 use super::step::{Reason, Step, Wait};
+use crate::resources::agent_progress::BootStage;
 use crate::resources::annotations::{self, DETACHED, HOLD, STATUS};
 use crate::resources::host::{HOST_FINALIZER, HostStatus, OperationalStatus, State};
 use crate::resources::text::quoted;
@@ -97,6 +98,9 @@ impl Pass<'_> {
         self.progress.setbacks.clear();
         self.progress.intents.clear();
         self.progress.shutdown_deadline = None;
+        if self.boot_stage().is_some_and(|stage| stage > BootStage::Planned) {
+            self.set_boot_stage(BootStage::Abandoned);
+        }
         if self.detached {
             // Another host may take the machine, and this one may get another address.
             self.progress.former_machine = self.progress.machine.take().or(self.progress.former_machine.take());

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::facts::Outcome;
 use super::pass::{Flow, Pass};
 use super::step::{Action, Reason, Step, Wait};
+use crate::resources::agent_progress::BootStage;
 use crate::resources::fault::FaultKind;
 use crate::resources::host::State;
 use crate::resources::machine::Reset;
@@ -28,6 +29,9 @@ impl Pass<'_> {
         self.progress.intents.push(Intent { command, sent_at: self.now, acknowledged: false });
         if self.state() == State::Provisioning {
             self.advance(Stage::Touching);
+        }
+        if self.boot_stage() == Some(BootStage::Planned) {
+            self.set_boot_stage(BootStage::Arming);
         }
         Ok(Step::Do(Action::Send(command)))
     }
@@ -113,6 +117,9 @@ impl Pass<'_> {
             }
             Reset::ForceRestart | Reset::GracefulRestart => {
                 self.progress.answered_reboots.pop();
+                if self.boot_stage() == Some(BootStage::Starting) {
+                    self.set_boot_stage(BootStage::Arming);
+                }
                 if self.state() == State::Provisioning
                     && let Some(deployment) = &mut self.progress.deployment
                 {

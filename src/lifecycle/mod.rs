@@ -6,15 +6,22 @@
 //! The executor stores a [`Plan`] piece by piece, in the order of its fields, and may stop after any piece. It takes
 //! the step only once all are stored.
 
+mod agent_boot;
+mod agent_facts;
+mod agent_watch;
+mod cleaning;
 mod conditions;
 mod data_image;
 mod deletion;
 mod deprovisioning;
+mod disk_image;
+mod disks;
 mod facts;
 mod images;
 mod inspection;
 mod intake;
 mod intents;
+mod inventory;
 mod overlays;
 mod pass;
 mod power;
@@ -26,6 +33,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
+pub use self::agent_facts::*;
 pub use self::conditions::{with_image_reads, with_rival_shards, with_wait};
 pub use self::facts::*;
 pub use self::images::download_amount;
@@ -58,7 +66,7 @@ impl Pass<'_> {
         self.check_access()?;
         match self.state() {
             State::Inspecting => self.inspect(),
-            State::Preparing => Ok(self.prepare()),
+            State::Preparing => self.prepare(),
             State::Available => self.stay_available(),
             State::Provisioning => self.provision(),
             State::Provisioned => self.stay_provisioned(),

@@ -24,6 +24,7 @@ pub(super) struct Pass<'a> {
     /// False until a host that arrived with a status has been judged safe to manage.
     pub stores_progress: bool,
     pub inventory: Option<HardwareDetails>,
+    pub inventory_is_from_agent: bool,
     pub data_image: Option<DataImage>,
     pub events: Vec<HostEvent>,
     /// An error that follows from the stored objects alone, and lasts until one is edited.
@@ -43,6 +44,7 @@ impl<'a> Pass<'a> {
             progress: facts.progress.cloned().unwrap_or_else(fresh),
             stores_progress: facts.progress.is_some(),
             inventory: None,
+            inventory_is_from_agent: false,
             data_image: facts.data_image.cloned(),
             events: Vec::new(),
             standing_error: None,
@@ -67,6 +69,7 @@ impl<'a> Pass<'a> {
     pub fn into_plan(self, step: Step) -> Plan {
         Plan {
             inventory: self.inventory,
+            inventory_is_from_agent: self.inventory_is_from_agent,
             progress: self.stores_progress.then_some(self.progress),
             host: self.host,
             data_image: self.data_image,

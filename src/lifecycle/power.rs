@@ -63,6 +63,11 @@ impl Pass<'_> {
         Err(step.unwrap_or_else(|| self.wait_for_shutdown(deadline, "the power is cut")))
     }
 
+    /// Readies a machine for a boot. Returns true if it may not be powered off, and is running, so that it needs a reset.
+    pub(super) fn stop_machine(&mut self) -> Flow<bool> {
+        if self.spec.disable_power_off { Ok(!self.needs_power_on()?) } else { self.ensure_off(true).map(|()| false) }
+    }
+
     /// For a machine that should be on: true if it is off, with no command on its way.
     pub(super) fn needs_power_on(&mut self) -> Flow<bool> {
         let power = self.system()?.power;

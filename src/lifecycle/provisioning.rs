@@ -1,4 +1,4 @@
-//! Boots a live ISO. Everything that can be checked is, before the machine is touched.
+//! Boots a live ISO, or has a disk image written. Everything that can be checked is, before the machine is touched.
 
 use super::facts::Attachment;
 use super::pass::{Flow, Pass};
@@ -6,7 +6,7 @@ use super::step::{Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::{BootMode, ErrorType, State};
-use crate::resources::machine::{BootOverride, Drive, FirmwareMode, Power, Reset};
+use crate::resources::machine::{BootOverride, Drive, Power, Reset};
 use crate::resources::progress::{Activity, Boots, Command, Deployment, Stage};
 use crate::resources::text::{quoted, url_origin};
 
@@ -28,15 +28,21 @@ impl<'a> Pass<'a> {
     /// Sets an error, and returns its wait, if the spec asks for something that metald cannot do.
     pub(super) fn refuse_unsupported_request(&mut self) -> Flow {
         let metadata = &self.host.metadata;
+        // Once the machine is touched, an edit to the format alone no longer changes what is done.
+        let begun = self
+            .progress
+            .deployment
+            .as_ref()
+            .filter(|it| self.state() == State::Provisioning && it.stage > Stage::Untouched);
+        let disk_image = begun.map(|it| &it.image).or(self.spec.wanted_image()).filter(|image| !image.is_live_iso());
         let message = if let Some(deploy) = self.spec.wanted_custom_deploy() {
             format!(
                 "custom deploy method \"{}\" needs Ironic's agent; use a live ISO instead. For assisted-service, set \
                  ALLOW_CONVERGED_FLOW=false",
                 quoted(&deploy.method)
             )
-        } else if self.spec.wanted_image().is_some_and(|image| !image.is_live_iso()) {
-            "writing a disk image needs an agent, and metald has none; it boots ISOs, with spec.image.format: live-iso"
-                .to_owned()
+        } else if let Some(Err(message)) = disk_image.map(|image| self.check_disk_image(image)) {
+            message
         } else if !self.has_virtual_media() {
             "the scheme of spec.bmc.address boots over the network, which metald does not offer; use \
              redfish-virtualmedia (detach the host to change its address)"
@@ -66,6 +72,7 @@ impl<'a> Pass<'a> {
             ..Deployment::default()
         });
         let (stage, failed) = (earlier.stage, earlier.failed);
+        let is_written = earlier.written;
         let is_outdated = self.spec.wanted_image().is_none_or(|image| image.url != earlier.image.url);
         if !self.has_request() {
             return Ok(self.begin_deprovisioning());
@@ -81,6 +88,9 @@ impl<'a> Pass<'a> {
         } else if is_outdated || (failed && !self.is_backing_off()) {
             return Ok(self.begin_deprovisioning());
         }
+        if is_written {
+            return self.boot_written_disk(stage);
+        }
         let (deployment, attachment) = match self.ready_image(stage) {
             Ok(ready) => ready,
             // Such a wait can last hours, through which the power is still followed.
@@ -90,20 +100,17 @@ impl<'a> Pass<'a> {
             }
             Err(step) => return Ok(step),
         };
-        let mode = self.host.status.provisioning.boot_mode.unwrap_or_default();
+        if !deployment.image.is_live_iso() {
+            return self.write_image(&deployment);
+        }
+        let mode = self.boot_mode();
         self.check_abilities(mode)?;
+        self.dismiss_agent()?;
 
-        let must_reset = match stage {
-            Stage::Booting => false,
-            _ if self.spec.disable_power_off => !self.needs_power_on()?,
-            _ => self.ensure_off(true).map(|()| false)?,
-        };
+        let must_reset = stage != Stage::Booting && self.stop_machine()?;
         self.ensure_inserted(attachment)?;
         let wanted = if deployment.boots == Boots::Once { BootOverride::CdOnce } else { BootOverride::CdAlways };
-        self.ensure_boot(
-            wanted,
-            Some(if mode == BootMode::Legacy { FirmwareMode::Legacy } else { FirmwareMode::Uefi }),
-        )?;
+        self.ensure_boot(wanted, Some(mode.firmware_mode()))?;
         if mode == BootMode::UefiSecureBoot {
             self.ensure_secure_boot(true)?;
         }
@@ -114,9 +121,14 @@ impl<'a> Pass<'a> {
                            boot the ISO again";
             self.warn("BootOnceIgnored", message);
         }
+        self.note_boot();
+        Ok(step)
+    }
+
+    /// Goes with the command that starts the image.
+    pub(super) fn note_boot(&mut self) {
         self.advance(Stage::Booting);
         self.progress.answered_reboots = self.reboot_keys().collect();
-        Ok(step)
     }
 
     fn ready_image(&mut self, stage: Stage) -> Flow<(Deployment, &'a Attachment)> {
@@ -158,8 +170,7 @@ impl<'a> Pass<'a> {
 
     /// Booting a machine only to stop it again would break a fence, or cut an installer short.
     pub(super) fn await_leave_to_start(&self) -> Flow {
-        let fence = self.reboot_keys().find(|key| key != REBOOT && !self.spec.disable_power_off);
-        let edit = match fence {
+        let edit = match self.fence() {
             Some(key) => format!("annotation {key} is removed"),
             None if !self.spec.online => "spec.online is true".to_owned(),
             None => return Ok(()),
@@ -168,7 +179,11 @@ impl<'a> Pass<'a> {
         Err(Step::Wait(wait.checking_at(self.next_poll())))
     }
 
-    fn reboot_keys(&self) -> impl Iterator<Item = String> {
+    pub(super) fn fence(&self) -> Option<String> {
+        self.reboot_keys().find(|key| key != REBOOT && !self.spec.disable_power_off)
+    }
+
+    pub(super) fn reboot_keys(&self) -> impl Iterator<Item = String> {
         self.host.metadata.annotations.keys().filter(|key| annotations::is_reboot_key(key)).cloned()
     }
 
@@ -179,7 +194,11 @@ impl<'a> Pass<'a> {
         let deployment = self.progress.deployment.get_or_insert_default();
         if deployment.stage == Stage::Untouched || deployment.boots == Boots::Unexamined {
             deployment.image = self.spec.image.clone().unwrap_or_default();
-            deployment.boots = if once { Boots::Once } else { Boots::Always };
+            deployment.boots = match once {
+                _ if !deployment.image.is_live_iso() => Boots::AsFound,
+                true => Boots::Once,
+                false => Boots::Always,
+            };
             self.host.status.provisioning.boot_mode = Some(self.spec.boot_mode.unwrap_or_default());
             self.host.status.last_attempted_image = self.spec.wanted_image().cloned();
         }

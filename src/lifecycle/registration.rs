@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 
+use super::cleaning::CLEANED;
 use super::facts::{Credentials, Outcome};
 use super::pass::{Flow, Pass};
 use super::step::{Action, Reason, Step, Wait};
@@ -32,6 +33,10 @@ impl<'a> Pass<'a> {
     pub(super) fn register(&mut self) -> Flow<Step> {
         self.system()?;
         self.event("Registered", "Registered new host");
+        // A host that is registered again has been somewhere else in between.
+        if !self.spec.externally_provisioned && self.host.status.condition(CLEANED).is_none() {
+            self.owe_cleaning();
+        }
         Ok(if self.spec.externally_provisioned {
             self.enter(State::ExternallyProvisioned)
         } else if self.inspection_is_disabled() {

@@ -85,6 +85,22 @@ impl Pass<'_> {
         Step::Wait(wait.checking_at(self.now + PROBE_INTERVAL))
     }
 
+    /// For something that only an edit can put right. The operation is not given up, so the agent waits for that.
+    pub(super) fn block(&mut self, activity: Activity, message: String) -> Step {
+        if self.is_deleting() {
+            return self.fail(activity, FaultKind::Transient, message);
+        }
+        match self.fail_until_resolved(activity, message) {
+            // No watch tells of the data Secrets.
+            Step::Wait(wait) => Step::Wait(wait.checking_at(self.now + SLOWEST_TOLERATED_RETRY)),
+            step => step,
+        }
+    }
+
+    pub(super) fn require<T>(&mut self, activity: Activity, checked: Result<T, String>) -> Flow<T> {
+        checked.map_err(|message| self.block(activity, message)).inspect(|_| self.recover(activity))
+    }
+
     pub(super) fn recover(&mut self, activity: Activity) {
         self.progress.setbacks.retain(|setback| setback.activity != activity);
     }
@@ -188,11 +204,14 @@ impl Pass<'_> {
         match (activity, self.state()) {
             (Activity::Identity, _) | (_, State::Registering) => self.registration_error_type(),
             (Activity::Access, _) if self.progress.machine.is_none() => self.registration_error_type(),
-            (Activity::BootImage, _) | (_, State::Provisioning | State::Deprovisioning) => ErrorType::Provisioning,
+            (Activity::BootImage | Activity::WriteSettings, _) | (_, State::Provisioning | State::Deprovisioning) => {
+                ErrorType::Provisioning
+            }
             (Activity::BootDrive | Activity::SecureBoot, State::Provisioned) if self.request_is_withdrawn() => {
                 ErrorType::Provisioning
             }
             (_, State::Inspecting) => ErrorType::Inspection,
+            (_, State::Preparing) => ErrorType::Preparation,
             _ => ErrorType::PowerManagement,
         }
     }

@@ -11,8 +11,9 @@ use crate::resources::text::url_origin;
 
 impl<'a> Pass<'a> {
     pub(super) fn stay_available(&mut self) -> Flow<Step> {
-        self.progress.deployment = None;
+        (self.progress.deployment, self.progress.cleaning) = (None, None);
         self.ensure_released(Drive::Boot)?;
+        self.dismiss_idle_agent()?;
         if self.spec.externally_provisioned {
             return Ok(self.enter(State::ExternallyProvisioned));
         }
@@ -30,15 +31,22 @@ impl<'a> Pass<'a> {
             self.manage_power(true)?;
             return Ok(self.settle());
         }
-        let (failures, limit) = (self.host.status.provisioning_fail_count, self.facts.policy.provisioning_attempts);
-        if limit == 0 || failures < limit.into() {
+        if !self.has_used_up_attempts() {
             return Ok(self.begin_provisioning());
         }
+        let failures = self.host.status.provisioning_fail_count;
         let message = format!("provisioning this image failed {failures} times; the host's events say why");
         self.stand(ErrorType::Provisioning, &message);
         self.manage_power(true)?;
         let wait = Wait::for_edit(Reason::TooManyFailures, message, "spec.image is changed, or removed and set again");
         Ok(Step::Wait(wait.checking_at(self.next_poll())))
+    }
+
+    pub(super) fn has_used_up_attempts(&self) -> bool {
+        let (status, limit) = (&self.host.status, self.facts.policy.provisioning_attempts);
+        limit > 0
+            && status.provisioning_fail_count >= limit.into()
+            && self.spec.wanted_image() == status.last_attempted_image.as_ref()
     }
 
     pub(super) fn stay_externally_provisioned(&mut self) -> Flow<Step> {
@@ -55,6 +63,7 @@ impl<'a> Pass<'a> {
     pub(super) fn stay_provisioned(&mut self) -> Flow<Step> {
         let image = self.host.status.provisioning.image.clone().unwrap_or_default();
         self.progress.deployment.get_or_insert(Deployment { image, stage: Stage::Booting, ..Deployment::default() });
+        self.progress.cleaning = None;
         if !self.has_request() {
             return Ok(self.begin_deprovisioning());
         }
@@ -83,6 +92,9 @@ impl<'a> Pass<'a> {
     fn check_replacement(&mut self) -> Flow {
         self.refuse_unsupported_request()?;
         let source = self.source(Drive::Boot, &self.spec.image.clone().unwrap_or_default());
+        if source.disk.is_some() {
+            self.check_write_settings()?;
+        }
         self.finish_reboot_with_fetch(&source)?;
         self.ensure_fetched(&source)?;
         self.check_abilities(self.spec.boot_mode.unwrap_or_default())

@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
+use super::agent_facts::Assignment;
 use super::facts::ImageSource;
 use crate::resources::companions::DataImage;
 use crate::resources::hardware::HardwareDetails;
@@ -16,6 +17,7 @@ use crate::resources::progress::{Activity, BootCommand, Command, Progress};
 pub struct Plan {
     /// To be stored as the host's HardwareData.
     pub inventory: Option<HardwareDetails>,
+    pub inventory_is_from_agent: bool,
     /// `None` leaves the stored progress, or its absence, as it is.
     pub progress: Option<Progress>,
     /// Its status is stored first, then its metadata and spec.
@@ -48,6 +50,11 @@ pub enum Action {
     Attach(ImageSource),
     /// Ends that URL.
     Release(Drive),
+    /// Makes a token, and the host's copy of the agent image with it.
+    IssueToken,
+    /// Ends both.
+    RevokeToken,
+    Assign(Box<Assignment>),
     /// Lets go of a deleted host and of what it holds.
     Forget,
 }
@@ -63,7 +70,8 @@ impl Action {
             Self::Inspect => Activity::Inspection,
             Self::Send(command) => command.activity(),
             Self::Fetch(source) | Self::Attach(source) => source.activity(),
-            Self::Release(_) | Self::Forget => return None,
+            Self::IssueToken | Self::Assign(_) => Activity::Agent,
+            Self::Release(_) | Self::RevokeToken | Self::Forget => return None,
         })
     }
 
@@ -78,8 +86,12 @@ impl Action {
             Self::Send(Command::Reset(Reset::ForceOff)) => "power the machine off",
             Self::Send(Command::Reset(Reset::GracefulShutdown)) => "shut the machine down",
             Self::Send(Command::Reset(Reset::ForceRestart | Reset::GracefulRestart)) => "reset the machine",
-            Self::Send(Command::Insert(_)) | Self::Fetch(_) | Self::Attach(_) => "insert the image",
-            Self::Send(Command::Eject(_)) | Self::Release(_) | Self::Forget => "eject the virtual media",
+            Self::Send(Command::Insert(_)) | Self::Fetch(_) | Self::Attach(_) | Self::IssueToken | Self::Assign(_) => {
+                "insert the image"
+            }
+            Self::Send(Command::Eject(_)) | Self::Release(_) | Self::RevokeToken | Self::Forget => {
+                "eject the virtual media"
+            }
             Self::Send(Command::Boot(BootCommand { source: BootOverride::None, .. })) => "stop booting from the CD",
             Self::Send(Command::Boot(_)) => "boot from the virtual CD",
             Self::Send(Command::SecureBoot(_)) => "change the secure boot setting",
@@ -110,6 +122,11 @@ pub enum Reason {
     TooManyFailures,
     KeptOff,
     DownloadingImage,
+    StartingAgent,
+    AgentSilent,
+    InspectingHardware,
+    CleaningDisks,
+    WritingImage,
     BmcAnswer,
     BmcEffect,
     ShuttingDown,

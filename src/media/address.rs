@@ -73,6 +73,28 @@ impl PublicAddress {
         }
     }
 
+    /// Unlike a BMC, an agent checks the certificate, which has only the names that were known at the start.
+    pub fn over_tls_for_hosts(&self) -> Result<String, Fault> {
+        let bound = SocketAddr::new(self.https.ip().to_canonical(), self.https.port());
+        match self.for_hosts.as_ref().or(self.configured.as_ref()) {
+            Some(url) if url.scheme() == "https" => Ok(url.as_str().trim_end_matches('/').to_owned()),
+            Some(url) => Ok(format!("https://{}:{}", url.host_str().unwrap_or_default(), bound.port())),
+            None if bound.ip().is_unspecified() => {
+                Err(refused("a disk image over HTTPS needs --host-url, for the name in the media server's certificate"))
+            }
+            None => Ok(format!("https://{bound}")),
+        }
+    }
+
+    pub async fn origin_for_host(&self, bmc: &BmcAddress, listener: SocketAddr) -> Result<String, Fault> {
+        let ip = match self.for_hosts.as_ref().or(self.configured.as_ref()).and_then(Url::host_str) {
+            Some(host) => return Ok(format!("https://{host}:{}", listener.port())),
+            None if listener.ip().is_unspecified() => self.facing(bmc, listener).await?,
+            None => listener.ip(),
+        };
+        Ok(format!("https://{}", SocketAddr::new(ip.to_canonical(), listener.port())))
+    }
+
     pub async fn url(&self, token: &str, bmc: &BmcAddress, tls: bool) -> Result<String, Fault> {
         Ok(format!("{}{}/{token}.iso", self.origin(bmc, tls).await?, self.configured.as_ref().map_or("", prefix)))
     }

@@ -19,6 +19,7 @@ use super::{Images, Source, transient};
 use crate::resources::fault::Fault;
 use crate::resources::text::url_origin;
 
+pub const DISK_SUFFIX: &str = ".disk";
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
 /// Asking again may cost a whole download, and a source seldom changes back.
@@ -41,7 +42,9 @@ pub struct Attachments {
 }
 
 pub struct Attachment {
-    pin: Pin,
+    digest: Box<str>,
+    /// `None` for an image that is not from the cache.
+    pin: Option<Pin>,
     patches: Option<Patches>,
     images: Images,
     image: OnceCell<Content>,
@@ -81,9 +84,9 @@ impl Attachments {
         self.by_token.read().get(token).cloned()
     }
 
-    /// By the file name of its ISO, or of its rootfs.
+    /// By the file name of its image, or of its rootfs.
     pub fn named(&self, file_name: &str) -> Option<Arc<Attachment>> {
-        if let Some(token) = file_name.strip_suffix(".iso") {
+        if let Some(token) = file_name.strip_suffix(".iso").or_else(|| file_name.strip_suffix(DISK_SUFFIX)) {
             return self.get(token);
         }
         let token = self.by_rootfs.read().get(file_name).cloned()?;
@@ -117,8 +120,31 @@ impl Attachments {
     }
 
     pub fn attach(&self, token: &str, digest: &str, source: &Source, patches: Option<&Patches>, reads: Reads) {
+        let Some(attachment) = self.add(token, digest, patches, None, reads) else { return };
+        // The digest is the check now: the source's checksum file may have moved on since.
+        let source = Source { checksum: digest.to_owned(), checksum_type: None, ..source.clone() };
+        let arrivals = self.arrivals.clone();
+        tokio::spawn(async move {
+            attachment.detached.run_until_cancelled(Box::pin(attachment.restore(source))).await;
+            arrivals.send_replace(());
+        });
+    }
+
+    pub fn attach_built(&self, token: &str, digest: &str, bytes: Arc<dyn ReadAt>, reads: Reads) {
+        self.add(token, digest, None, Some(Content { bytes, etag: digest.into(), base: None }), reads);
+    }
+
+    /// `None` if it is served already.
+    fn add(
+        &self,
+        token: &str,
+        digest: &str,
+        patches: Option<&Patches>,
+        built: Option<Content>,
+        reads: Reads,
+    ) -> Option<Arc<Attachment>> {
         let mut by_token = self.by_token.write();
-        let is_same = |it: &&Arc<Attachment>| it.pin.digest() == digest && it.patches.as_ref() == patches;
+        let is_same = |it: &&Arc<Attachment>| *it.digest == *digest && it.patches.as_ref() == patches;
         if let Some(attached) = by_token.get(token).filter(is_same) {
             // Another replica has been read.
             attached.reads.send_if_modified(|own| {
@@ -128,13 +154,14 @@ impl Attachments {
                 }
                 is_ahead
             });
-            return;
+            return None;
         }
         let attachment = Arc::new(Attachment {
-            pin: self.images.cache.pin(digest),
+            digest: digest.into(),
+            pin: built.is_none().then(|| self.images.cache.pin(digest)),
             patches: patches.cloned(),
             images: self.images.clone(),
-            image: OnceCell::new(),
+            image: OnceCell::new_with(built),
             reads: watch::Sender::new(reads),
             could_not_restore: AtomicBool::new(false),
             detached: CancellationToken::new(),
@@ -145,14 +172,8 @@ impl Attachments {
         if patches.is_some() {
             self.by_rootfs.write().insert(rootfs_name(token), token.to_owned());
         }
-        // The digest is the check now: the source's checksum file may have moved on since.
-        let source = Source { checksum: digest.to_owned(), checksum_type: None, ..source.clone() };
-        let arrivals = self.arrivals.clone();
-        arrivals.send_replace(());
-        tokio::spawn(async move {
-            attachment.detached.run_until_cancelled(Box::pin(attachment.restore(source))).await;
-            arrivals.send_replace(());
-        });
+        self.arrivals.send_replace(());
+        Some(attachment)
     }
 
     pub fn detach(&self, token: &str) {
@@ -169,8 +190,12 @@ impl Attachment {
     pub async fn image(&self) -> Option<Content> {
         match self.image.get() {
             Some(content) => Some(content.clone()),
-            None => Box::pin(self.adopt(self.pin.open().await?)).await.ok(),
+            None => Box::pin(self.adopt(self.cached().await?)).await.ok(),
         }
+    }
+
+    async fn cached(&self) -> Option<CachedImage> {
+        self.pin.as_ref()?.open().await
     }
 
     async fn adopt(&self, image: CachedImage) -> Result<Content, Fault> {
@@ -214,7 +239,7 @@ impl Attachment {
             self.could_not_restore.store(true, Ordering::Relaxed);
             let has_other_bytes = super::checksum::is_mismatch(&fault);
             if reported.as_ref() != Some(&fault) {
-                let (digest, origin) = (self.pin.digest(), url_origin(&source.url));
+                let (digest, origin) = (&*self.digest, url_origin(&source.url));
                 let cause = if has_other_bytes { "the source now holds other bytes" } else { &fault.message };
                 tracing::warn!(digest, origin, cause, "an attached image {problem}");
                 reported = Some(fault);
@@ -225,7 +250,7 @@ impl Attachment {
     }
 
     async fn cached_or_fetched(&self, source: &Source) -> Result<CachedImage, Fault> {
-        if let Some(image) = self.pin.open().await {
+        if let Some(image) = self.cached().await {
             return Ok(image);
         }
         let mut fetch = self.images.fetcher.fetch(source.clone());

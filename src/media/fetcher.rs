@@ -158,7 +158,7 @@ impl Fetcher {
         result
     }
 
-    async fn expected_checksum(&self, source: &Source, image: &Url) -> Result<Option<Checksum>, Fault> {
+    pub async fn expected_checksum(&self, source: &Source, image: &Url) -> Result<Option<Checksum>, Fault> {
         let required = Algorithm::required_by(source.checksum_type);
         match source.checksum.trim() {
             "" => Ok(None),

@@ -194,6 +194,29 @@ impl Media {
         Ok(format!("{}/{}", self.address.for_host_behind(bmc).await?, attachments::rootfs_name(token)))
     }
 
+    /// Where the agent behind this BMC can read an attached disk image.
+    pub async fn disk_url(&self, token: &str, bmc: &BmcAddress, tls: bool) -> Result<String, Fault> {
+        let base = if tls { self.address.over_tls_for_hosts()? } else { self.address.for_host_behind(bmc).await? };
+        Ok(format!("{base}/{token}{}", attachments::DISK_SUFFIX))
+    }
+
+    /// How the machine behind this BMC reaches another of the daemon's TLS listeners.
+    pub async fn origin_for_host(&self, bmc: &BmcAddress, listener: SocketAddr) -> Result<String, Fault> {
+        self.address.origin_for_host(bmc, listener).await
+    }
+
+    /// The digest that a source's checksum gives, in hexadecimal. The image itself is not asked for.
+    pub async fn stated_digest(&self, source: &Source) -> Result<String, Fault> {
+        let image = client::Target::parse("image", &source.url)?;
+        let checksum = self.images.fetcher.expected_checksum(source, &image.url).await?;
+        checksum.map(|checksum| checksum.hex).ok_or_else(|| refused("a disk image needs spec.image.checksum"))
+    }
+
+    /// Serves an image that is not from the cache. `digest` need only differ when its bytes do.
+    pub fn attach_built(&self, token: &str, digest: &str, image: iso::Layout, reads: Reads) {
+        self.attachments.attach_built(token, digest, Arc::new(image), reads);
+    }
+
     /// Serves and pins an image, counting on from `reads`. Repeating the call can only raise the count.
     ///
     /// An image that is not in the cache is fetched from `source`, and served only if its digest is the same. With

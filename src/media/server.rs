@@ -18,7 +18,7 @@ use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use tokio::time::timeout;
 
 use super::Media;
-use super::attachments::{Attachment, Content};
+use super::attachments::{Attachment, Content, DISK_SUFFIX};
 use super::transfer::Part;
 
 /// Some BMCs never ask twice, so a replica holds a request this long for its attachment, and then for its image.
@@ -49,7 +49,9 @@ pub fn over_tls(router: Router) -> Router {
 impl Server {
     async fn attachment_at(&self, path: &str) -> Result<Arc<Attachment>, Response> {
         let not_found = || StatusCode::NOT_FOUND.into_response();
-        let is_file_name = |name: &&str| !name.contains('/') && (name.ends_with(".iso") || name.ends_with(".img"));
+        let is_file_name = |name: &&str| {
+            !name.contains('/') && [".iso", ".img", DISK_SUFFIX].iter().any(|suffix| name.ends_with(suffix))
+        };
         let name = self.media.address.without_prefixes(path).find_map(|it| it.strip_prefix('/').filter(is_file_name));
         let (name, attachments) = (name.ok_or_else(not_found)?, &self.media.attachments);
         let Some(is_current) = &self.replica else { return attachments.named(name).ok_or_else(not_found) };
@@ -87,7 +89,8 @@ async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
     }
     let Some(image) = server.image_of(&attachment).await else { return try_later() };
     let is_iso = uri.path().ends_with(".iso");
-    let Some(image) = (if is_iso { Some(image) } else { image.rootfs().await }) else {
+    let Some(image) = (if is_iso || uri.path().ends_with(DISK_SUFFIX) { Some(image) } else { image.rootfs().await })
+    else {
         return StatusCode::NOT_FOUND.into_response();
     };
     let (size, etag) = (image.bytes.size(), format!("\"{}\"", image.etag));

@@ -1,4 +1,4 @@
-//! Serves a router over HTTP/1.1, with or without TLS.
+//! Serves a router over HTTP/1.1, with or without TLS, or over HTTP/2 with it.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::ConnectInfo;
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
@@ -23,6 +23,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
+const HTTP2: &[u8] = b"h2";
 const MAX_CONNECTIONS: usize = 32_768;
 /// Bounds a request's head, and what is buffered for a slow reader.
 const MAX_BUFFER_BYTES: usize = 256 << 10;
@@ -34,12 +35,31 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_TIMEOUT: Duration = Duration::from_hours(24);
 /// Finds peers that vanished without closing.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
+/// An agent has one call out, and one that it has just dropped.
+const MAX_HTTP2_STREAMS: u32 = 8;
+const MAX_HTTP2_HEADER_BYTES: u32 = 16 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// The chain that a TLS client showed and proved it has the key for, leaf first.
 #[derive(Clone)]
 pub struct ClientCertificates(pub Arc<[CertificateDer<'static>]>);
+
+/// On a response over HTTP/2: the client is to connect anew.
+#[derive(Clone)]
+pub struct LastOnConnection;
+
+/// As [`serve`], for gRPC.
+pub fn serve_http2(
+    listener: TcpListener,
+    tls: &ServerConfig,
+    router: Router,
+    stop: CancellationToken,
+) -> impl Future<Output = ()> + use<> {
+    let mut tls = tls.clone();
+    tls.alpn_protocols = vec![HTTP2.to_vec()];
+    serve(listener, Some(tls.into()), router, stop)
+}
 
 /// Runs until `stop`. Requests carry `ConnectInfo<SocketAddr>`, and [`ClientCertificates`] if there are any.
 pub async fn serve(listener: TcpListener, tls: Option<Arc<ServerConfig>>, router: Router, stop: CancellationToken) {
@@ -86,11 +106,44 @@ impl Connection {
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
         let Some(tls) = tls else { return self.answer_requests(stream, None).await };
+        let is_http2 = tls.alpn_protocols == [HTTP2];
         let handshake = Box::pin(timeout(GREETING_TIMEOUT, handshake(stream, tls)));
         let Some(stream) = self.stop.run_until_cancelled(handshake).await else { return Ok(()) };
         let stream = Box::new(stream??);
+        if is_http2 {
+            return Box::pin(self.answer_streams(stream)).await;
+        }
         let certificates = stream.get_ref().1.peer_certificates().map(|chain| ClientCertificates(chain.into()));
         self.answer_requests(stream, certificates).await
+    }
+
+    async fn answer_streams(&self, stream: Box<TlsStream<TcpStream>>) -> io::Result<()> {
+        let router = TowerToHyperService::new(self.router.clone());
+        let (first_request, last) = (Notify::new(), self.stop.child_token());
+        let service = service_fn(|request| {
+            first_request.notify_one();
+            let (response, last) = (router.call(request), last.clone());
+            async move {
+                response.await.inspect(|response| {
+                    if response.extensions().get::<LastOnConnection>().is_some() {
+                        last.cancel();
+                    }
+                })
+            }
+        });
+        let connection = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .max_concurrent_streams(MAX_HTTP2_STREAMS)
+            .max_header_list_size(MAX_HTTP2_HEADER_BYTES)
+            .keep_alive_interval(GREETING_TIMEOUT)
+            .serve_connection(TokioIo::new(stream), service);
+        tokio::pin!(connection);
+        tokio::select! {
+            ended = &mut connection => return ended.map_err(io::Error::other),
+            Err(silence) = timeout(GREETING_TIMEOUT, first_request.notified()) => return Err(silence.into()),
+            () = last.cancelled() => connection.as_mut().graceful_shutdown(),
+        }
+        timeout(GREETING_TIMEOUT, connection).await?.map_err(io::Error::other)
     }
 
     async fn answer_requests(

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -145,6 +146,12 @@ pub fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Str
     let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let certificates = certificates.map_err(|_| "a certificate is cut short or damaged")?;
     if certificates.is_empty() { Err("there is no certificate in PEM form".to_owned()) } else { Ok(certificates) }
+}
+
+pub fn to_pem(certificates: &[CertificateDer<'_>]) -> String {
+    let block =
+        |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));
+    certificates.iter().map(block).collect()
 }
 
 fn parse_pair(texts: &[String]) -> Result<CertifiedKey, String> {

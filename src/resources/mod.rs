@@ -1,11 +1,13 @@
 //! The kinds that metald stores, and the rules for their values. Nothing here does I/O.
 
 pub mod admission;
+pub mod agent_progress;
 pub mod annotations;
 pub mod bmc_address;
 pub mod bmc_trust;
 pub mod companions;
 pub mod core;
+pub mod disk_names;
 pub mod fault;
 pub mod fingerprint;
 pub mod hardware;

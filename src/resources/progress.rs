@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::agent_progress::{AgentBoot, Cleaning};
 use super::annotations::ACCEPT_MACHINE;
 use super::host::{ErrorType, Image};
 use super::machine::{BootOverride, Drive, FirmwareMode, Reset, SystemReading};
@@ -90,6 +91,12 @@ pub struct Progress {
     pub reinspecting: bool,
     /// A hash of the RAID layout that was last reported as skipped.
     pub skipped_raid: Option<String>,
+    pub agent: Option<Box<AgentBoot>>,
+    /// Whether the current inspection began with an agent at hand.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub agent_inspects: bool,
+    /// The cleaning that belongs to the current operation.
+    pub cleaning: Option<Cleaning>,
 }
 
 impl Progress {
@@ -158,6 +165,11 @@ pub struct Deployment {
     pub undoing: bool,
     /// Where the image came from that an adopted machine had in its drive.
     pub foreign_origin: Option<String>,
+    /// The disk that the agent has been told to write.
+    pub disk: Option<String>,
+    /// Whether the agent has finished, so that the image is never written again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub written: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, PartialOrd, Ord)]
@@ -175,7 +187,7 @@ pub enum Stage {
 pub enum Boots {
     Always,
     Once,
-    // Adopted, and not known to boot the ISO each time: its boot settings are left alone.
+    // A disk image, or adopted and not known to boot the ISO each time: its boot settings are left alone.
     AsFound,
     // Adopted, and its drive has not been read yet.
     #[default]
@@ -259,6 +271,10 @@ pub enum Activity {
     SecureBoot,
     BootImage,
     DataImage,
+    Agent,
+    AgentNetwork,
+    WriteSettings,
+    Disks,
 }
 
 /// Something that is failing.

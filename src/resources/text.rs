@@ -15,8 +15,17 @@ pub fn url_origin(url: &str) -> String {
 
 /// A peer's words as one short line, without control characters, and with each URL cut to its origin.
 pub fn quoted(text: &str) -> String {
+    quoted_within(text, MAX_QUOTED_CHARS)
+}
+
+/// For words that may hold two SHA-512 digests.
+pub fn quoted_at_length(text: &str) -> String {
+    quoted_within(text, 3 * MAX_QUOTED_CHARS)
+}
+
+fn quoted_within(text: &str, most_chars: usize) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let words = words.take(MAX_QUOTED_CHARS).map(|word| match word.find("://") {
+    let words = words.take(most_chars).map(|word| match word.find("://") {
         Some(at) => {
             let start = word[..at].trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
             format!("{}{}", &word[..start], url_origin(&word[start..]))
@@ -24,7 +33,7 @@ pub fn quoted(text: &str) -> String {
         None => word.to_owned(),
     });
     let line = words.collect::<Vec<_>>().join(" ");
-    match line.char_indices().nth(MAX_QUOTED_CHARS) {
+    match line.char_indices().nth(most_chars) {
         Some((end, _)) => format!("{}...", &line[..end]),
         None => line,
     }

@@ -29,6 +29,10 @@ impl HostTask {
             Action::Forget => return self.forget(inputs).await,
             Action::Release(drive) => return self.shared.attachments.release(&inputs.host.metadata, *drive).await,
             Action::Attach(source) => self.attach(source, inputs).await?,
+            Action::IssueToken => Box::pin(self.issue_token(inputs)).await?,
+            Action::RevokeToken => return Box::pin(self.shared.attachments.revoke_ticket(&inputs.host.metadata)).await,
+            Action::Assign(_) if self.host_has_changed(inputs).await? => Outcome::Withheld,
+            Action::Assign(assignment) => Box::pin(self.assign(assignment, inputs)).await?,
             Action::Fetch(source) => {
                 let mut download = self.start_fetch(source, inputs);
                 // A cached image is confirmed in a moment, which is not worth showing as a wait.
@@ -78,7 +82,7 @@ impl HostTask {
     }
 
     /// A last look, since storing the plan took time in which someone may have paused the host or changed their mind.
-    async fn host_has_changed(&self, inputs: &Inputs) -> Result<bool, StoreError> {
+    pub(super) async fn host_has_changed(&self, inputs: &Inputs) -> Result<bool, StoreError> {
         let latest = self.shared.store.get_latest(&self.key).await?;
         Ok(latest.is_none_or(|latest| !host::same_request(&latest.metadata, &inputs.host.metadata)))
     }
@@ -102,21 +106,39 @@ impl HostTask {
             },
             _ => (None, None),
         };
+        if source.disk.is_some() {
+            return match Box::pin(self.disk_attachment(source, image.as_ref(), inputs)).await {
+                Ok((attachment, served)) => self.store_attachment(inputs, attachment, served, None).await,
+                Err(fault) => Ok(Outcome::Failed(fault)),
+            };
+        }
         let (url, served) = match (source.delivery, &image, inputs.access()) {
             (Delivery::Direct | Delivery::DirectUnchecked, ..) => (source.url.clone(), None),
             (delivery, Some(image), Some(access)) => {
                 let token = self.reserved_token.clone().unwrap_or_else(Media::new_token);
                 let base_url = overlay.as_ref().map(|overlay| overlay.base_url.clone());
-                let needs_https = |reading| annotations::follows_bmc_to_https(&inputs.host.metadata, reading);
-                let https = delivery == Delivery::Https || self.seen.system.as_ref().is_some_and(needs_https);
-                match self.shared.media.url(&token, &access.address, https).await {
+                match self.shared.media.url(&token, &access.address, self.needs_https(delivery, inputs)).await {
                     Ok(url) => (url, Some(Served { token, digest: image.digest().to_owned(), base_url })),
                     Err(fault) => return Ok(Outcome::Failed(fault)),
                 }
             }
             _ => return Ok(Outcome::Failed(Fault::new(FaultKind::Transient, "the image has not been fetched"))),
         };
-        let attachment = Attachment { source: source.clone(), url, bytes_read: 0, last_read: None, is_lost: false };
+        self.store_attachment(inputs, Attachment::new(source.clone(), url), served, overlay).await
+    }
+
+    pub(super) fn needs_https(&self, delivery: Delivery, inputs: &Inputs) -> bool {
+        let follows_bmc = |reading| annotations::follows_bmc_to_https(&inputs.host.metadata, reading);
+        delivery == Delivery::Https || self.seen.system.as_ref().is_some_and(follows_bmc)
+    }
+
+    async fn store_attachment(
+        &mut self,
+        inputs: &Inputs,
+        attachment: Attachment,
+        served: Option<Served>,
+        overlay: Option<Overlay>,
+    ) -> Result<Outcome, StoreError> {
         self.shared.attachments.create(&inputs.host.metadata, attachment, served, overlay).await?;
         (self.seen.fetch, self.download) = (None, None);
         Ok(Outcome::Done)
@@ -188,7 +210,7 @@ fn time_limit(action: &Action) -> Duration {
 }
 
 async fn request(bmc: &mut Bmc, action: &Action, inputs: &Inputs, seen: &mut Seen) -> Result<(), Fault> {
-    bmc.expect_boot_image(inputs.attachments[Drive::Boot].as_ref().map(|attachment| &*attachment.url));
+    bmc.expect_boot_image(inputs.medium(Drive::Boot));
     match *action {
         Action::ReadSystem => seen.system = Some(bmc.read_system().await?),
         Action::ReadDrive(drive) => seen.drives[drive] = Some(bmc.read_drive(drive).await?),
@@ -197,12 +219,13 @@ async fn request(bmc: &mut Bmc, action: &Action, inputs: &Inputs, seen: &mut See
         Action::Send(Command::Reset(reset)) => bmc.reset(reset).await?,
         Action::Send(Command::Insert(drive)) => {
             let lost = || Fault::new(FaultKind::Transient, "the image has no URL yet");
-            bmc.insert(drive, &inputs.attachments[drive].as_ref().ok_or_else(lost)?.url).await?;
+            bmc.insert(drive, inputs.medium(drive).ok_or_else(lost)?).await?;
         }
         Action::Send(Command::Eject(drive)) => bmc.eject(drive).await?,
         Action::Send(Command::Boot(boot)) => bmc.set_boot(boot.source, boot.mode).await?,
         Action::Send(Command::SecureBoot(enabled)) => bmc.set_secure_boot(enabled).await?,
         Action::Fetch(_) | Action::Attach(_) | Action::Release(_) | Action::Forget => {}
+        Action::IssueToken | Action::RevokeToken | Action::Assign(_) => {}
     }
     Ok(())
 }

@@ -90,7 +90,7 @@ impl HostTask {
         self.shared.metrics.forget(&self.key);
         self.shared.live_images.index.forget(&self.key);
         self.disconnect();
-        (self.known, self.download, self.seen) = (None, None, Seen::default());
+        (self.known, self.download, self.line, self.seen) = (None, None, None, Seen::default());
         if self.bell.retire() { Next::End } else { Next::Continue }
     }
 

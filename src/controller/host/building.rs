@@ -3,6 +3,7 @@
 use tokio::sync::watch;
 
 use super::HostTask;
+use super::disk_images::check_format;
 use super::inputs::Inputs;
 use crate::controller::Shared;
 use crate::controller::attachments::media_source;
@@ -76,7 +77,8 @@ impl HostTask {
             return live_images::build(media, ingredients.clone(), destination);
         }
         let fetch = media.fetch(media_source(source));
-        if media.is_own_route(&source.url) && !source.delivery.is_direct() { checked_for_size(fetch) } else { fetch }
+        let is_snapshot = media.is_own_route(&source.url) && !source.delivery.is_direct();
+        if is_snapshot || source.disk.is_some() { checked(fetch, source.clone()) } else { fetch }
     }
 
     pub(super) fn note_fetch(&self, source: &ImageSource, inputs: &Inputs, state: &FetchState) {
@@ -86,14 +88,17 @@ impl HostTask {
     }
 }
 
-/// A snapshot that cannot be stored must fail while the image that it is to replace still runs.
-fn checked_for_size(mut fetch: watch::Receiver<FetchState>) -> watch::Receiver<FetchState> {
+/// A snapshot that cannot be stored, or a disk image in another format, must fail while the image that it is to replace still runs.
+fn checked(mut fetch: watch::Receiver<FetchState>, source: ImageSource) -> watch::Receiver<FetchState> {
     let (state, receiver) = watch::channel(FetchState::Running { done: 0, total: None });
     tokio::spawn(async move {
         loop {
             let latest = fetch.borrow_and_update().clone();
-            let fault =
-                if let FetchState::Assembled(snapshot) = &latest { Overlay::of(snapshot).await.err() } else { None };
+            let fault = match &latest {
+                FetchState::Assembled(snapshot) => Overlay::of(snapshot).await.err(),
+                FetchState::Ready(image) => check_format(image, &source).await.err(),
+                _ => None,
+            };
             let has_ended = live_images::has_ended(&latest);
             state.send_replace(fault.map_or(latest, FetchState::Failed));
             if has_ended

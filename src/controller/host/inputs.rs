@@ -2,6 +2,7 @@
 
 use super::building::BuiltImages;
 use crate::bmc::Access;
+use crate::controller::attachments::Ticket;
 use crate::controller::bmc_settings::{BmcSettings, ca_secret_of};
 use crate::controller::shard::Standing;
 use crate::controller::{Shared, credentials};
@@ -12,6 +13,7 @@ use crate::resources::core::Secret;
 use crate::resources::hardware::HardwareData;
 use crate::resources::host::BareMetalHost;
 use crate::resources::kind::Kind;
+use crate::resources::machine::Drive;
 use crate::resources::meta::ObjectMeta;
 use crate::resources::progress::{HostProgress, Progress};
 use crate::store::{Key, StoreError, Stored};
@@ -25,6 +27,7 @@ pub(super) struct Inputs {
     pub hardware_data: Option<Stored<HardwareData>>,
     pub data_image: Option<Stored<DataImage>>,
     pub attachments: PerDrive<Option<Attachment>>,
+    pub ticket: Option<Box<Ticket>>,
     pub standing: Standing,
     pub built: BuiltImages,
 }
@@ -76,10 +79,15 @@ impl Inputs {
             hardware_data: shared.store.read(namespace, name).await?,
             data_image: shared.store.read(namespace, name).await?,
             attachments: shared.attachments.of(&host.metadata).await?,
+            ticket: None,
             built: BuiltImages::default(),
             host,
         };
         inputs.built = BuiltImages::load(shared, key, &inputs.host, inputs.progress()).await?;
+        // The progress tells of a token before it is made and until it is gone, unless the progress itself was lost.
+        if inputs.progress().is_some_and(|progress| progress.agent.is_some()) || shared.agents.is_some() {
+            inputs.ticket = Box::pin(shared.attachments.ticket_of(&inputs.host.metadata)).await?;
+        }
         inputs.load_secrets(shared).await?;
         Ok(Some(inputs))
     }
@@ -134,6 +142,12 @@ impl Inputs {
 
     pub fn access(&self) -> Option<Access> {
         credentials::access_of(&self.host, self.secret.as_ref()?, self.bmc_settings.clone().ok()?)
+    }
+
+    /// What the BMC is given for a drive.
+    pub fn medium(&self, drive: Drive) -> Option<&str> {
+        let agent = self.ticket.as_ref().map(|ticket| &ticket.iso).filter(|_| drive == Drive::Boot);
+        agent.or(self.attachments[drive].as_ref().filter(|it| it.source.disk.is_none())).map(|it| &*it.url)
     }
 
     pub fn is_paused(&self) -> bool {

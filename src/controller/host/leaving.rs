@@ -14,6 +14,9 @@ impl HostTask {
         for secret in inputs.secret.iter().chain(&inputs.ca_secret) {
             self.shared.secrets.reconcile(&secret.object.key()).await?;
         }
+        if inputs.ticket.is_some() {
+            Box::pin(self.shared.attachments.revoke_ticket(&inputs.host.metadata)).await?;
+        }
         self.shared.claims.release(&self.key);
         self.disconnect();
         let mut next = inputs.host.to_edit();
@@ -28,7 +31,7 @@ impl HostTask {
         self.shared.live_images.index.forget(&self.key);
         self.shared.logs.forget(&self.key);
         self.disconnect();
-        (self.known, self.download) = (None, None);
+        (self.known, self.download, self.line) = (None, None, None);
 
         let store = &self.shared.store;
         if let Some(record) = store.read::<HostProgress>(&self.key.namespace, &self.key.name).await? {

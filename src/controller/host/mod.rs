@@ -1,8 +1,10 @@
 //! The task that runs one host: load, plan, store the plan, take its step, and again.
 
 mod actions;
+mod agent;
 mod belonging;
 mod building;
+mod disk_images;
 mod inputs;
 mod leaving;
 mod saving;
@@ -40,6 +42,7 @@ struct HostTask {
     download: Option<watch::Receiver<FetchState>>,
     /// The token that a LiveImage's ISO is being built for.
     reserved_token: Option<String>,
+    line: Option<Box<agent::Line>>,
     /// The host was settled and has not been edited, so a slow answer is not worth a write.
     is_routine: bool,
 }
@@ -61,6 +64,7 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
         bmc: None,
         download: None,
         reserved_token: None,
+        line: None,
         is_routine: false,
     };
     task.shared.metrics.count_pass(&task.key);
@@ -94,6 +98,7 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
 impl HostTask {
     async fn turn(&mut self) -> Result<Next, StoreError> {
         self.bell.silence();
+        self.silence_agent();
         if let Some(next) = self.find_place().await? {
             return Ok(next);
         }
@@ -117,6 +122,7 @@ impl HostTask {
             self.seen.forget_readings();
         }
 
+        let about_agent = Box::pin(self.learn_of_agent(&inputs)).await?;
         let credentials = inputs.credentials();
         let mut plan = lifecycle::plan(&lifecycle::Facts {
             now: Timestamp::now(),
@@ -129,8 +135,11 @@ impl HostTask {
             data_image: inputs.data_image.as_deref(),
             attachments: &inputs.attachments,
             recipes: &inputs.built.recipes,
+            agent: about_agent.agent.as_ref(),
+            data_faults: &about_agent.data_faults,
             seen: &self.seen,
         });
+        drop(about_agent);
         self.note_rival_shards(&inputs, &mut plan);
         let saved = self.save(&mut inputs, plan).await;
         self.known = Some(inputs.edition());

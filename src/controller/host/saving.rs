@@ -17,9 +17,9 @@ use crate::store::{Part, StoreError, Stored};
 impl HostTask {
     /// Leaves in `inputs` what is now stored, even on failure.
     pub(super) async fn save(&mut self, inputs: &mut Inputs, plan: Plan) -> Result<Step, StoreError> {
-        let Plan { inventory, progress, host, data_image, events, keeps_fetch, step } = plan;
+        let Plan { inventory, inventory_is_from_agent, progress, host, data_image, events, keeps_fetch, step } = plan;
         if let Some(inventory) = inventory {
-            self.save_inventory(inputs, inventory).await?;
+            self.save_inventory(inputs, inventory, inventory_is_from_agent).await?;
         }
         if let Some(progress) = progress {
             self.save_progress(inputs, progress).await?;
@@ -47,7 +47,12 @@ impl HostTask {
         Ok(step)
     }
 
-    async fn save_inventory(&self, inputs: &mut Inputs, inventory: HardwareDetails) -> Result<(), StoreError> {
+    async fn save_inventory(
+        &self,
+        inputs: &mut Inputs,
+        inventory: HardwareDetails,
+        is_from_agent: bool,
+    ) -> Result<(), StoreError> {
         let store = &self.shared.store;
         if inputs.hardware_data.as_ref().is_some_and(|data| data.metadata.is_deleting()) {
             self.release_hardware_data().await?;
@@ -56,7 +61,10 @@ impl HostTask {
         let mut next = inputs.hardware_data.as_deref().cloned().unwrap_or_else(HardwareData::default);
         own(&mut next.metadata, &inputs.host);
         next.metadata.add_finalizer(HARDWARE_DATA_FINALIZER);
-        next.metadata.annotations.insert(OUT_OF_BAND.to_owned(), inputs.host.metadata.uid.clone());
+        match is_from_agent {
+            true => next.metadata.annotations.remove(OUT_OF_BAND),
+            false => next.metadata.annotations.insert(OUT_OF_BAND.to_owned(), inputs.host.metadata.uid.clone()),
+        };
         next.spec.hardware = Some(inventory);
         inputs.hardware_data = Some(match &inputs.hardware_data {
             Some(stored) => store.save(stored, &next, Part::Main).await?,

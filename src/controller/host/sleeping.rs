@@ -1,4 +1,4 @@
-//! What a host does between passes: it listens for edits, for its download, and for the BMC reading its ISO.
+//! What a host does between passes: it listens for edits, for its download and its agent, and for the BMC reading its ISO.
 
 use std::future::pending;
 use std::time::Duration;
@@ -67,10 +67,20 @@ impl HostTask {
                 }
             }
         };
+        let mut news = self.line.as_ref().map(|line| line.news.clone());
+        let agent_spoke = async {
+            if let Some(news) = &mut news
+                && news.changed().await.is_ok()
+            {
+                return;
+            }
+            pending().await
+        };
         let reports_reads = wait.reason != Reason::Paused;
         tokio::select! {
             () = timer => {}
             () = downloaded => {}
+            () = agent_spoke => {}
             () = self.changed() => {}
             () = secret_came, if awaits_secret && shared.shard.is_some() => {}
             () = shared.stop.cancelled() => {}

@@ -52,7 +52,7 @@ pub fn read_keyfile(bytes: &[u8]) -> Result<String> {
     Ok(lines)
 }
 
-fn parse(bytes: &[u8]) -> Result<Value> {
+pub fn parse(bytes: &[u8]) -> Result<Value> {
     if bytes.len() > MAX_BYTES {
         return Err(Fault::new("", format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }

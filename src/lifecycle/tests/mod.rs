@@ -1,8 +1,12 @@
 //! The planner, run against a model of a machine and of the executor, on a made-up clock.
 
+mod agent;
+mod disks;
 mod failures;
 mod machine;
 mod overlays;
+mod ramdisk;
 mod random;
 mod states;
+mod wiping;
 mod world;

@@ -6,7 +6,10 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::machine::Mishap;
-use super::world::{Crash, FIRST, LIVE, LIVE_AGAIN, Live, MISTYPED, OWN_ROUTE, SECOND, World, live_iso};
+use super::wiping::{AgentHappening, Wiping, agent_happenings};
+use super::world::{
+    Crash, DISK, FIRST, LIVE, LIVE_AGAIN, Live, MISTYPED, OTHER_DISK, OWN_ROUTE, SECOND, World, image_at, live_iso,
+};
 use crate::lifecycle::{Credentials, Reason, Until};
 use crate::resources::annotations::{BOOT_ONCE, DETACHED, HOLD, INSPECT, PAUSED, REBOOT, STATUS, is_reboot_key};
 use crate::resources::companions::{DataImage, DataImageSpec};
@@ -40,6 +43,7 @@ enum Happening {
     Move,
     Turns(usize, Option<Crash>),
     Time(i64),
+    Agent(AgentHappening),
 }
 
 fn happenings() -> impl Strategy<Value = Happening> {
@@ -83,6 +87,15 @@ fn happenings() -> impl Strategy<Value = Happening> {
     ]
 }
 
+fn happenings_with_agent() -> impl Strategy<Value = Happening> {
+    prop_oneof![
+        20 => happenings(),
+        3 => select(vec![Some(DISK), Some(DISK), Some(OTHER_DISK), None]).prop_map(Happening::Image),
+        4 => agent_happenings().prop_map(Happening::Agent),
+        8 => select(vec![15, 30, 60, 200]).prop_map(Happening::Time),
+    ]
+}
+
 /// Judges commands by the user's edits alone, knowing nothing of the planner's progress.
 struct Judge {
     world: World,
@@ -92,6 +105,7 @@ struct Judge {
     has_had_reboot: bool,
     judged_commands: usize,
     judged_boots: usize,
+    wiping: Wiping,
 }
 
 impl Judge {
@@ -99,7 +113,7 @@ impl Judge {
         let world = &mut self.world;
         match happening {
             Happening::Image(url) => {
-                let image = url.and_then(live_iso);
+                let image = url.and_then(image_at);
                 self.change_is_owed |= image != world.host.spec.image;
                 world.edit(|host| host.spec.image = image);
             }
@@ -152,7 +166,7 @@ impl Judge {
             Happening::Move => {
                 // Annotations that are still there ask again.
                 self.resets_owed = world.host.metadata.annotations.keys().filter(|key| is_reboot_key(key)).count();
-                (world.progress, world.attachments) = Default::default();
+                (world.progress, world.attachments, world.ramdisk.ticket) = Default::default();
                 let status = std::mem::take(&mut world.host.status);
                 if status.last_updated.is_some() {
                     world.annotate(STATUS, &serde_json::to_string(&status).unwrap());
@@ -168,6 +182,10 @@ impl Judge {
                 }
             }
             Happening::Time(seconds) => self.run(seconds),
+            Happening::Agent(happening) => {
+                happening.apply(world);
+                self.judged_boots = world.machine.boots.len();
+            }
         }
     }
 
@@ -184,6 +202,7 @@ impl Judge {
         let was_on = !self.world.was_read_off;
         let attached = self.world.attachments.boot.clone();
         self.world.turn(crash);
+        let serves_agent = self.wiping.judge(&before, &mut self.world, self.change_is_owed);
         let (spec, is_deleting) = (&before.spec, before.metadata.is_deleting());
         let state = before.status.provisioning.state;
         let mut reboots = before.metadata.annotations.iter().filter(|(key, _)| is_reboot_key(key));
@@ -206,11 +225,18 @@ impl Judge {
             assert_ne!(spec.image, live_iso(MISTYPED), "a running host was stopped for an image that does not exist");
         }
         for sent in &self.world.sent[self.judged_commands..] {
-            let is_replacing = is_deleting || self.change_is_owed;
+            let is_replacing = is_deleting || self.change_is_owed || serves_agent;
             match sent.command {
                 Command::Reset(Reset::ForceOff | Reset::GracefulShutdown) => {
                     assert!(!spec.disable_power_off, "a power-off despite disablePowerOff");
                     assert!(is_replacing || !spec.online || reboot_is_asked, "an unasked power-off in {state}");
+                }
+                Command::Reset(Reset::ForceRestart) if serves_agent => {}
+                Command::Reset(Reset::On) if serves_agent && state != State::Provisioning => {
+                    assert!(
+                        before.metadata.annotation(FENCE).is_none() || spec.disable_power_off,
+                        "a fence was broken"
+                    );
                 }
                 Command::Reset(Reset::ForceRestart | Reset::GracefulRestart) if state == State::Provisioning => {
                     assert!(self.change_is_owed, "an unasked reset while provisioning");
@@ -228,7 +254,9 @@ impl Judge {
                     let is_outdated = state == State::Provisioned && spec.image != before.status.provisioning.image;
                     assert!(!is_outdated || self.has_had_reboot, "an image that is no longer wanted was started");
                 }
-                Command::Boot(BootCommand { source: BootOverride::CdAlways, .. }) if self.has_installer() => {
+                Command::Boot(BootCommand { source: BootOverride::CdAlways, .. })
+                    if self.has_installer() && self.world.ramdisk.ticket.is_none() =>
+                {
                     panic!("an installer was set to boot each time in {state}");
                 }
                 // A running system may be reading its ISO.
@@ -260,43 +288,76 @@ impl Judge {
     }
 }
 
+/// How the machine and its host begin.
+type Start = ((bool, bool, bool, bool), bool, i64);
+
+fn starts() -> impl Strategy<Value = Start> {
+    (any::<(bool, bool, bool, bool)>(), prop::bool::weighted(0.2), select(vec![0, 0, 2, 11]))
+}
+
+fn tell(story: Vec<Happening>, start: Start, has_agent: bool) -> Result<(), TestCaseError> {
+    let ((starts_on, ignores_shutdown, shows_transitions, secure), never_off, lag) = start;
+    let mut world = World::new();
+    world.set_agent(has_agent);
+    (world.machine.is_on, world.machine.ignores_shutdown) = (starts_on, ignores_shutdown);
+    (world.machine.lag, world.machine.shows_transitions) = (SignedDuration::from_secs(lag), shows_transitions);
+    (world.host.spec.online, world.host.spec.disable_power_off) = (true, never_off);
+    world.host.spec.boot_mode = secure.then_some(BootMode::UefiSecureBoot);
+    let mut judge = Judge {
+        world,
+        change_is_owed: false,
+        resets_owed: 0,
+        has_had_reboot: false,
+        judged_commands: 0,
+        judged_boots: 0,
+        wiping: Wiping::default(),
+    };
+    story.into_iter().for_each(|happening| judge.apply(happening));
+
+    judge.world.machine.outage = None;
+    judge.world.machine.mishaps.clear();
+    (judge.world.ramdisk.is_cut_off, judge.world.ramdisk.fails_next_job) = (false, false);
+    judge.apply(Happening::RemoveAnnotation(PAUSED));
+    if judge.world.host.metadata.is_deleting() {
+        judge.apply(Happening::RemoveAnnotation(DETACHED));
+    }
+    // Commands that are still out may yet fail, and their back-off can be hours by now.
+    judge.run(5 * 60);
+    judge.world.restart();
+    judge.run(if has_agent { 60 * 60 } else { 30 * 60 });
+    let world = &judge.world;
+    prop_assert_eq!(world.is_gone, world.host.metadata.is_deleting());
+    if let Some(wait) = world.wait.as_ref().filter(|_| !world.is_gone) {
+        let lacks_an_image =
+            wait.what.contains("404") || wait.what.contains("coreos.inst") || wait.reason == Reason::DownloadingImage;
+        prop_assert!(
+            wait.reason == Reason::Settled || matches!(wait.until, Until::Edit(_)) || lacks_an_image,
+            "{wait}"
+        );
+        if wait.reason == Reason::Settled {
+            prop_assert_eq!(world.machine.is_on, world.host.spec.online);
+            prop_assert_eq!(&world.host.status.error_message, "");
+        }
+    }
+    Ok(())
+}
+
 proptest! {
     #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn nothing_is_done_unasked_and_every_host_comes_to_rest(
         story in prop::collection::vec(happenings(), 10..70),
-        (starts_on, ignores_shutdown, shows_transitions, secure) in any::<(bool, bool, bool, bool)>(),
-        never_off in prop::bool::weighted(0.2),
-        lag in select(vec![0, 0, 2, 11]),
+        start in starts(),
     ) {
-        let mut world = World::new();
-        (world.machine.is_on, world.machine.ignores_shutdown) = (starts_on, ignores_shutdown);
-        (world.machine.lag, world.machine.shows_transitions) = (SignedDuration::from_secs(lag), shows_transitions);
-        (world.host.spec.online, world.host.spec.disable_power_off) = (true, never_off);
-        world.host.spec.boot_mode = secure.then_some(BootMode::UefiSecureBoot);
-        let mut judge = Judge { world, change_is_owed: false, resets_owed: 0, has_had_reboot: false, judged_commands: 0, judged_boots: 0 };
-        story.into_iter().for_each(|happening| judge.apply(happening));
+        tell(story, start, false)?;
+    }
 
-        judge.world.machine.outage = None;
-        judge.world.machine.mishaps.clear();
-        judge.apply(Happening::RemoveAnnotation(PAUSED));
-        if judge.world.host.metadata.is_deleting() {
-            judge.apply(Happening::RemoveAnnotation(DETACHED));
-        }
-        // Commands that are still out may yet fail, and their back-off can be hours by now.
-        judge.run(5 * 60);
-        judge.world.restart();
-        judge.run(30 * 60);
-        let world = &judge.world;
-        prop_assert_eq!(world.is_gone, world.host.metadata.is_deleting());
-        if let Some(wait) = world.wait.as_ref().filter(|_| !world.is_gone) {
-            let lacks_an_image = wait.what.contains("404") || wait.what.contains("coreos.inst") || wait.reason == Reason::DownloadingImage;
-            prop_assert!(wait.reason == Reason::Settled || matches!(wait.until, Until::Edit(_)) || lacks_an_image, "{wait}");
-            if wait.reason == Reason::Settled {
-                prop_assert_eq!(world.machine.is_on, world.host.spec.online);
-                prop_assert_eq!(&world.host.status.error_message, "");
-            }
-        }
+    #[test]
+    fn with_an_agent_no_disk_is_changed_unasked_either(
+        story in prop::collection::vec(happenings_with_agent(), 10..70),
+        start in starts(),
+    ) {
+        tell(story, start, true)?;
     }
 }

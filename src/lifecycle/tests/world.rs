@@ -3,18 +3,21 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::machine::Machine;
+use super::ramdisk::Ramdisk;
 use crate::lifecycle::*;
 use crate::resources::annotations::{DETACHED, HOLD, OUT_OF_BAND, PAUSED};
 use crate::resources::companions::DataImage;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::hardware::{Cpu, HardwareData, HardwareDetails, Nic};
 use crate::resources::host::*;
-use crate::resources::machine::{Power, Reset};
+use crate::resources::machine::{Drive, Power, Reset};
 use crate::resources::meta::{ObjectMeta, Truth};
 use crate::resources::progress::{Command, Progress};
 
 pub const FIRST: &str = "http://images.example/first.iso";
 pub const SECOND: &str = "http://images.example/second.iso";
+pub const DISK: &str = "http://images.example/first.raw";
+pub const OTHER_DISK: &str = "http://images.example/second.raw";
 pub const MISTYPED: &str = "http://images.example/mistyped.iso";
 pub const LIVE: &str = "liveimage://rescue";
 pub const LIVE_AGAIN: &str = "liveimage://rescue#2";
@@ -60,7 +63,10 @@ pub struct World {
     pub attachments: PerDrive<Option<Attachment>>,
     pub live_image: Live,
     pub machine: Machine,
+    pub ramdisk: Ramdisk,
+    pub data_faults: DataFaults,
     pub sent: Vec<Sent>,
+    pub assigned: Vec<Assignment>,
     pub events: Vec<&'static str>,
     pub states: Vec<State>,
     /// What the executor is sleeping on.
@@ -76,6 +82,11 @@ pub fn live_iso(url: &str) -> Option<Image> {
     Some(Image { url: url.to_owned(), format: Some(ImageFormat::LiveIso), ..Image::default() })
 }
 
+/// A disk image if the URL says so.
+pub fn image_at(url: &str) -> Option<Image> {
+    live_iso(url).map(|iso| if url.ends_with(".raw") { Image { format: Some(ImageFormat::Raw), ..iso } } else { iso })
+}
+
 impl World {
     pub fn new() -> Self {
         let bmc = BmcDetails {
@@ -87,7 +98,7 @@ impl World {
             ObjectMeta { uid: "uid".to_owned(), generation: Some(1), ..ObjectMeta::named("default", "host") };
         Self {
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
-            policy: Policy { boot_once: false, provisioning_attempts: 5 },
+            policy: Policy { boot_once: false, provisioning_attempts: 5, agent: None },
             host: BareMetalHost {
                 metadata,
                 spec: HostSpec { bmc: Some(bmc), ..HostSpec::default() },
@@ -101,7 +112,10 @@ impl World {
             attachments: PerDrive::default(),
             live_image: Live::First,
             machine: Machine::default(),
+            ramdisk: Ramdisk::default(),
+            data_faults: DataFaults::default(),
             sent: Vec::new(),
+            assigned: Vec::new(),
             events: Vec::new(),
             states: Vec::new(),
             wait: None,
@@ -129,18 +143,18 @@ impl World {
     }
 
     pub fn clear_history(&mut self) {
-        (self.sent, self.events, self.states) = Default::default();
+        (self.sent, self.events, self.states, self.ramdisk.jobs) = Default::default();
     }
 
     pub fn edit(&mut self, edit: impl FnOnce(&mut BareMetalHost)) {
         edit(&mut self.host);
-        self.seen.edited = true;
+        (self.seen.edited, self.ramdisk.offer) = (true, None);
         self.seen.forget_readings();
         (self.wait, self.busy_turns) = (None, 0);
     }
 
     pub fn ask_for(&mut self, url: &str) {
-        self.edit(|host| (host.spec.image, host.spec.online) = (live_iso(url), true));
+        self.edit(|host| (host.spec.image, host.spec.online) = (image_at(url), true));
     }
 
     pub fn edit_live_image(&mut self, live_image: Live) {
@@ -179,7 +193,14 @@ impl World {
         self.is_gone |= self.host.metadata.finalizers.is_empty();
     }
 
+    /// It takes a restart.
+    pub fn set_agent(&mut self, is_on: bool) {
+        self.policy.agent = is_on.then_some(AgentPolicy { boot_time: SignedDuration::from_mins(30) });
+        self.restart();
+    }
+
     pub fn restart(&mut self) {
+        self.ramdisk.forget(self.now);
         (self.seen, self.wait, self.busy_turns) = (Seen { edited: true, ..Seen::default() }, None, 0);
     }
 
@@ -237,6 +258,9 @@ impl World {
                 _ => FetchProgress::Ready,
             };
         }
+        let boot = self.progress.as_ref().and_then(|progress| progress.agent.as_ref());
+        let image = self.attachments.boot.as_ref().map(|attached| attached.source.url.as_str());
+        self.ramdisk.tick(&self.machine, image, boot.is_some_and(|boot| !boot.has_ended()), self.now);
         let plan = plan(&Facts {
             now: self.now,
             jitter: 0.5,
@@ -248,6 +272,8 @@ impl World {
             data_image: self.data_image.as_ref(),
             attachments: &self.attachments,
             recipes: &self.recipes(),
+            agent: self.ramdisk.ticket.as_ref(),
+            data_faults: &self.data_faults,
             seen: &self.seen,
         });
         self.check(&plan);
@@ -303,7 +329,10 @@ impl World {
         if let Some(inventory) = plan.inventory {
             let data = self.hardware_data.get_or_insert_default();
             data.spec.hardware = Some(inventory);
-            data.metadata.annotations.insert(OUT_OF_BAND.to_owned(), self.host.metadata.uid.clone());
+            data.metadata.annotations.clear();
+            if !plan.inventory_is_from_agent {
+                data.metadata.annotations.insert(OUT_OF_BAND.to_owned(), self.host.metadata.uid.clone());
+            }
         }
         self.progress = plan.progress.or(self.progress.take());
         (self.seen.last, self.seen.edited) = (None, false);
@@ -354,12 +383,25 @@ impl World {
                 assert!(fetched.is_some_and(|fetch| fetch.source == *source), "an unchecked image was attached");
                 self.tokens += 1;
                 let url = format!("http://192.0.2.9:7180/{}/{}?{}", self.tokens, source.revision, source.url);
-                self.attachments[source.drive] =
-                    Some(Attachment { source: source.clone(), url, bytes_read: 0, last_read: None, is_lost: false });
+                self.attachments[source.drive] = Some(Attachment::new(source.clone(), url));
                 Ok(())
             }
             Action::Release(drive) => {
                 self.attachments[*drive] = None;
+                Ok(())
+            }
+            Action::IssueToken => {
+                self.tokens += 1;
+                self.ramdisk.issue(self.tokens, self.now);
+                Ok(())
+            }
+            Action::RevokeToken => {
+                (self.ramdisk.ticket, self.ramdisk.offer) = (None, None);
+                Ok(())
+            }
+            Action::Assign(assignment) => {
+                self.assigned.push(Assignment::clone(assignment));
+                self.ramdisk.offer = self.assigned.last().cloned();
                 Ok(())
             }
             Action::Forget => {
@@ -377,6 +419,9 @@ impl World {
             "{command:?} was sent before it was stored"
         );
         let url = match command {
+            Command::Insert(Drive::Boot) if self.ramdisk.ticket.is_some() => {
+                self.ramdisk.ticket.as_ref().map(|ticket| ticket.iso.url.clone())
+            }
             Command::Insert(drive) => Some(self.attachments[drive].as_ref().unwrap().url.clone()),
             _ => None,
         };

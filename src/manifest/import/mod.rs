@@ -245,8 +245,10 @@ fn remarks(host: &BareMetalHost, stays_detached: bool) -> Vec<String> {
         remarks.push(format!("its consumer, {kind} {name}, is not imported; pause that before you remove the host"));
     }
     if let Some(driver) = hazards::driver(host) {
+        if host.spec.wanted_image().is_some_and(|image| !image.is_live_iso()) {
+            remarks.push("it has a disk image, so metald needs --agent-image to provision it again".to_owned());
+        }
         let limits = [
-            (host.spec.wanted_image().is_some_and(|image| !image.is_live_iso()), "it has a disk image"),
             (host.spec.wanted_custom_deploy().is_some(), "it has a customDeploy"),
             (!driver.has_virtual_media(), "the scheme of its BMC address boots over the network"),
         ];

@@ -83,10 +83,6 @@ impl Cache {
 }
 
 impl Pin {
-    pub fn digest(&self) -> &str {
-        &self.digest
-    }
-
     /// `None` if the image is not in the cache.
     pub async fn open(&self) -> Option<CachedImage> {
         let _turn = self.cache.opening.lock().await;
@@ -130,7 +126,7 @@ impl CachedImage {
     }
 
     /// At most the first `length` bytes.
-    pub(in crate::media) async fn head(&self, length: usize) -> Result<Vec<u8>, Fault> {
+    pub async fn head(&self, length: usize) -> Result<Vec<u8>, Fault> {
         let (image, mut head) = (self.clone(), vec![0; self.size().min(length as u64) as usize]);
         blocking(move || image.read_at(&mut head, 0).map(|()| head)).await.map_err(|error| self.cache().fault(error))
     }

@@ -7,6 +7,7 @@ use crate::resources::annotations::{
     self, BMC_CA_SECRET, BMC_FINGERPRINT, BOOT_ONCE, HARDWARE_DETAILS, IMAGE_DELIVERY, INSPECT, STATUS,
 };
 use crate::resources::bmc_trust;
+use crate::resources::disk_names::{self, ERASE_DISKS, PROTECT_DISKS};
 use crate::resources::hardware::HardwareDetails;
 use crate::resources::host::{BareMetalHost, HostStatus, InspectionMode};
 use crate::resources::kind::Kind;
@@ -43,6 +44,7 @@ fn problems(host: &BareMetalHost, key: &str, value: &str) -> Vec<String> {
         (INSPECT, _) => Some(r#"it must be "" or "disabled""#.to_owned()),
         (BMC_CA_SECRET | BMC_FINGERPRINT, _) => bmc_trust::asked_by(host).err(),
         (BOOT_ONCE, _) => annotations::boot_once(&host.metadata).err(),
+        (ERASE_DISKS | PROTECT_DISKS, _) => disk_names::listed(&host.metadata, key).err(),
         (IMAGE_DELIVERY, _) => annotations::delivery(&host.metadata).err(),
         _ if annotations::is_reboot_key(key) => annotations::parse_reboot(value).err(),
         _ => None,

@@ -6,6 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::raid::Raid;
 use crate::resources::mac::{MAC_PATTERN, WHOLE_MAC_PATTERN};
+use crate::resources::machine::FirmwareMode;
 use crate::resources::meta::{ObjectReference, SecretReference, Time};
 
 /// What the host should be doing.
@@ -103,6 +104,12 @@ pub enum BootMode {
     UefiSecureBoot,
     #[serde(rename = "legacy")]
     Legacy,
+}
+
+impl BootMode {
+    pub fn firmware_mode(self) -> FirmwareMode {
+        if self == Self::Legacy { FirmwareMode::Legacy } else { FirmwareMode::Uefi }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,9 @@ use serde_json::Value;
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
-use crate::resources::core::{ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, WATCHED_SECRET_LABEL};
+use crate::resources::core::{
+    AGENT_BOOT_PREFIX, ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, WATCHED_SECRET_LABEL,
+};
 use crate::resources::kind::Kind;
 use crate::store::Key;
 
@@ -89,9 +91,11 @@ impl Share {
 
     /// Whether an object with this key that is not in the share does not exist.
     pub fn vouches_for(&self, key: &Key) -> bool {
-        // Every pass looks for both of a host's attachments, and mostly one is missing.
+        // Every pass looks for all of a host's attachments, and most are missing.
         let has_attachment_name = || {
-            let rest = [BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX].iter().find_map(|prefix| key.name.strip_prefix(prefix));
+            let rest = [BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, AGENT_BOOT_PREFIX]
+                .iter()
+                .find_map(|prefix| key.name.strip_prefix(prefix));
             rest.and_then(|rest| rest.get(..Hyphenated::LENGTH)).is_some_and(|uid| Uuid::try_parse(uid).is_ok())
         };
         self.reaches(&key.namespace)

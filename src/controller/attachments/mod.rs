@@ -2,6 +2,8 @@
 //!
 //! The Secret does not belong to its host: a machine can go on reading its ISO after the host is detached or gone.
 
+mod tickets;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -12,14 +14,17 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use self::tickets::StoredTicket;
+pub(super) use self::tickets::{Binding, Ticket};
 use super::ControllerSettings;
 use super::overlays::{self, Overlay};
 use super::shard::{SHARD_LABEL, tenure_of};
+use crate::agents::Agents;
 use crate::lifecycle::{Attachment, ImageSource, PerDrive};
 use crate::media::iso::Patches;
 use crate::media::{Media, Reads, Source};
 use crate::resources::annotations::DETACHED;
-use crate::resources::core::{ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, Secret};
+use crate::resources::core::{AGENT_BOOT_PREFIX, ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, Secret};
 use crate::resources::kind::Kind;
 use crate::resources::machine::Drive;
 use crate::resources::meta::ObjectMeta;
@@ -37,6 +42,7 @@ const LONGEST_START_GRACE: Duration = Duration::from_hours(24);
 pub(super) struct Attachments {
     store: Arc<dyn Store>,
     media: Media,
+    agents: Option<Arc<Agents>>,
     namespace: String,
     orphan_lifetime: Duration,
     /// Each shard serves and sweeps only its own.
@@ -55,6 +61,19 @@ struct Record {
     attachment: Attachment,
     served: Option<Served>,
     orphaned_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    agent: Option<StoredTicket>,
+}
+
+impl Record {
+    fn new(host: &ObjectMeta, attachment: Attachment, served: Option<Served>) -> Self {
+        let (host_namespace, host_name, host_uid) = (host.namespace.clone(), host.name.clone(), host.uid.clone());
+        Self { host_namespace, host_name, host_uid, attachment, served, orphaned_at: None, agent: None }
+    }
+
+    fn prefix(&self) -> &'static str {
+        if self.agent.is_some() { AGENT_BOOT_PREFIX } else { prefix_of(self.attachment.source.drive) }
+    }
 }
 
 /// Absent when the BMC reads from the image's own URL.
@@ -73,7 +92,7 @@ pub(super) fn media_source(source: &ImageSource) -> Source {
         url: source.url.clone(),
         checksum: source.checksum.clone(),
         checksum_type: source.checksum_type,
-        bootable: source.drive == Drive::Boot,
+        bootable: source.drive == Drive::Boot && source.disk.is_none(),
     }
 }
 
@@ -82,6 +101,7 @@ impl Attachments {
         Self {
             store,
             media,
+            agents: settings.agents.clone(),
             namespace: settings.own_namespace.clone(),
             orphan_lifetime: settings.orphan_lifetime,
             shard,
@@ -123,8 +143,10 @@ impl Attachments {
     }
 
     pub async fn refresh(&self, host: &ObjectMeta) -> Result<(), StoreError> {
-        for drive in [Drive::Boot, Drive::Data] {
-            let name = self.secret_name(host, drive).await?;
+        for prefix in
+            [BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX].into_iter().chain(self.agents.as_ref().map(|_| AGENT_BOOT_PREFIX))
+        {
+            let name = self.secret_name(host, prefix).await?;
             self.store.get_latest(&Key::new(Kind::Secret, &self.namespace, &name)).await?;
         }
         Ok(())
@@ -133,7 +155,7 @@ impl Attachments {
     pub async fn of(&self, host: &ObjectMeta) -> Result<PerDrive<Option<Attachment>>, StoreError> {
         let mut attachments = PerDrive::default();
         for drive in [Drive::Boot, Drive::Data] {
-            attachments[drive] = self.read(host, drive).await?.map(|(_, record)| record.attachment);
+            attachments[drive] = self.read(host, prefix_of(drive)).await?.map(|(_, record)| record.attachment);
         }
         Ok(attachments)
     }
@@ -145,15 +167,17 @@ impl Attachments {
         served: Option<Served>,
         overlay: Option<Overlay>,
     ) -> Result<(), StoreError> {
+        self.insert(host, Record::new(host, attachment, served), overlay).await
+    }
+
+    async fn insert(&self, host: &ObjectMeta, record: Record, overlay: Option<Overlay>) -> Result<(), StoreError> {
         let mut secret = Secret {
-            metadata: ObjectMeta::named(&self.namespace, &self.secret_name(host, attachment.source.drive).await?),
+            metadata: ObjectMeta::named(&self.namespace, &self.secret_name(host, record.prefix()).await?),
             r#type: Some(ATTACHMENT_SECRET_TYPE.to_owned()),
             ..Secret::default()
         };
-        let (host_namespace, host_name, host_uid) = (host.namespace.clone(), host.name.clone(), host.uid.clone());
-        secret.metadata.annotations.insert("metald.io/host".to_owned(), format!("{host_namespace}/{host_name}"));
+        secret.metadata.annotations.insert("metald.io/host".to_owned(), format!("{}/{}", host.namespace, host.name));
         secret.metadata.labels.extend(self.shard.clone().map(|shard| (SHARD_LABEL.to_owned(), shard)));
-        let record = Record { host_namespace, host_name, host_uid, attachment, served, orphaned_at: None };
         secret.set_text(DATA_KEY, &serde_json::to_string(&record)?);
         if let Some(overlay) = overlay {
             secret.set_bytes(PATCHES_KEY, &overlay.packed);
@@ -164,7 +188,11 @@ impl Attachments {
     }
 
     pub async fn release(&self, host: &ObjectMeta, drive: Drive) -> Result<(), StoreError> {
-        if let Some((secret, _)) = self.read(host, drive).await? {
+        self.remove(host, prefix_of(drive)).await
+    }
+
+    async fn remove(&self, host: &ObjectMeta, prefix: &str) -> Result<(), StoreError> {
+        if let Some((secret, _)) = self.read(host, prefix).await? {
             self.store.delete(&secret).await?;
             self.follow(&secret, true);
         }
@@ -173,7 +201,7 @@ impl Attachments {
 
     /// Follows the BMC's reads of the boot image, from what was last stored.
     pub async fn watch_reads(&self, host: &ObjectMeta) -> Result<Option<watch::Receiver<Reads>>, StoreError> {
-        let Some((_, record)) = self.read(host, Drive::Boot).await? else { return Ok(None) };
+        let Some((_, record)) = self.read(host, BOOT_IMAGE_PREFIX).await? else { return Ok(None) };
         let mut reads = record.served.as_ref().and_then(|served| self.media.reads(&served.token));
         if let Some(reads) = &mut reads
             && reads.borrow_and_update().bytes > record.attachment.bytes_read
@@ -185,7 +213,7 @@ impl Attachments {
 
     /// Stores how much of the boot image has been read, so that a restart counts on from there.
     pub async fn store_reads(&self, host: &ObjectMeta) -> Result<Option<Attachment>, StoreError> {
-        let Some((secret, mut record)) = self.read(host, Drive::Boot).await? else { return Ok(None) };
+        let Some((secret, mut record)) = self.read(host, BOOT_IMAGE_PREFIX).await? else { return Ok(None) };
         self.count_reads(&mut record);
         self.write(&secret, &record).await?;
         Ok(Some(record.attachment))
@@ -215,7 +243,7 @@ impl Attachments {
         if let Some(host) = host
             && host.metadata.uid == record.host_uid
             && host.metadata.annotation(DETACHED).is_none()
-            && self.secret_name(&host.metadata, record.attachment.source.drive).await? == secret.metadata.name
+            && self.secret_name(&host.metadata, record.prefix()).await? == secret.metadata.name
         {
             record.orphaned_at = None;
             return self.write(&secret, &record).await;
@@ -233,9 +261,12 @@ impl Attachments {
         self.write(&secret, &record).await
     }
 
-    fn serve(&self, secret: &Object, Record { attachment, served, .. }: &Record) {
-        let Some(Served { token, digest, base_url }) = served else { return };
+    fn serve(&self, secret: &Object, Record { attachment, served, agent, .. }: &Record) {
+        let Some(served @ Served { token, digest, base_url }) = served else { return };
         let reads = Reads { bytes: attachment.bytes_read, last: attachment.last_read };
+        if let Some(ticket) = agent {
+            return self.serve_agent_image(ticket, served, reads);
+        }
         let source = media_source(&attachment.source);
         let Some(url) = base_url.clone() else { return self.media.attach(token, digest, &source, None, reads) };
         match patches_of(secret) {
@@ -255,8 +286,8 @@ impl Attachments {
         }
     }
 
-    async fn read(&self, host: &ObjectMeta, drive: Drive) -> Result<Option<(Arc<Object>, Record)>, StoreError> {
-        let key = Key::new(Kind::Secret, &self.namespace, &self.secret_name(host, drive).await?);
+    async fn read(&self, host: &ObjectMeta, prefix: &str) -> Result<Option<(Arc<Object>, Record)>, StoreError> {
+        let key = Key::new(Kind::Secret, &self.namespace, &self.secret_name(host, prefix).await?);
         let Some(secret) = self.store.get(&key).await? else { return Ok(None) };
         let damaged = || StoreError::Malformed(format!("{key} is damaged; delete it"));
         let mut record = self.record_of(&secret).ok_or_else(damaged)?;
@@ -302,15 +333,19 @@ impl Attachments {
     }
 
     /// A host that comes back to a shard may run another image by then, so each stay has its own Secrets.
-    async fn secret_name(&self, host: &ObjectMeta, drive: Drive) -> Result<String, StoreError> {
-        let name = match drive {
-            Drive::Boot => format!("{BOOT_IMAGE_PREFIX}{}", host.uid),
-            Drive::Data => format!("{DATA_IMAGE_PREFIX}{}", host.uid),
-        };
+    async fn secret_name(&self, host: &ObjectMeta, prefix: &str) -> Result<String, StoreError> {
+        let name = format!("{prefix}{}", host.uid);
         let Some(shard) = &self.shard else { return Ok(name) };
         let record = self.store.read::<HostProgress>(&host.namespace, &host.name).await?;
         let stay = record.and_then(|record| Some(tenure_of(&record, &host.uid)?.stay.clone())).unwrap_or_default();
         Ok(format!("{name}-{shard}-{stay}"))
+    }
+}
+
+fn prefix_of(drive: Drive) -> &'static str {
+    match drive {
+        Drive::Boot => BOOT_IMAGE_PREFIX,
+        Drive::Data => DATA_IMAGE_PREFIX,
     }
 }
 
