@@ -83,15 +83,15 @@ def kubernetes_server() -> Path:
 
 def unpacked_debian(name: str, *packages: str) -> Path:
     """The files of packages that are not to be installed, since they would set up services."""
+    return cached(name, packages, lambda folder: unpack_debian(folder, *packages))
 
-    def build(folder: Path) -> None:
-        update_debian_index()
-        output_of(["apt-get", "download", *packages], cwd=folder, seconds=_INSTALL_SECONDS)
-        for archive in folder.glob("*.deb"):
-            _install(["dpkg-deb", "--extract", archive, folder])
-            archive.unlink()
 
-    return cached(name, packages, build)
+def unpack_debian(folder: Path, *packages: str) -> None:
+    update_debian_index()
+    output_of(["apt-get", "download", *packages], cwd=folder, seconds=_INSTALL_SECONDS)
+    for archive in folder.glob("*.deb"):
+        _install(["dpkg-deb", "--extract", archive, folder])
+        archive.unlink()
 
 
 def coreos_installer() -> Path:

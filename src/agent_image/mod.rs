@@ -3,6 +3,7 @@
 //! The boot loaders pass the kernel two initrds. The second is all zeros, which the kernel skips, until a host's
 //! settings are laid over it. They are not compressed, so the same settings give the same bytes in every release.
 
+pub mod build;
 #[cfg(test)]
 mod tests;
 
@@ -91,6 +92,9 @@ impl AgentImage {
             let found = manifest.format;
             return Err(IsoError::Invalid(format!("it is in format {found}, and this metald reads format {FORMAT}")));
         }
+        if !manifest.kernel_arguments.split(' ').all(is_plain_argument) {
+            return Err(IsoError::Invalid(format!("the kernel arguments in its {MANIFEST} are damaged")));
+        }
         let settings_area = locate(SETTINGS_AREA)?;
         if image.read(&settings_area, 16 << 20, SETTINGS_AREA)?.iter().any(|byte| *byte != 0) {
             return Err(IsoError::Invalid("it is one host's copy, with that host's token in it".to_owned()));
@@ -140,4 +144,9 @@ impl AgentImage {
         let (needed, room) = (packed.len() as u64, self.settings_area.end - self.settings_area.start);
         if needed > room { Err(AgentImageError::SettingsTooLarge { needed, room }) } else { Ok(packed) }
     }
+}
+
+/// No boot loader's script gives any of these a meaning.
+fn is_plain_argument(argument: &str) -> bool {
+    argument.chars().all(|c| c.is_ascii_alphanumeric() || "_-.,:=/+@".contains(c))
 }

@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, for wiring and printing only.
 
+mod agent_image;
 mod apply;
 mod bmc;
 mod client;
@@ -52,6 +53,7 @@ enum Command {
     Bmc(bmc::BmcCommand),
     Manifests(manifests::Manifests),
     Image(image::Image),
+    AgentImage(agent_image::AgentImage),
     Ignition(ignition::Ignition),
 }
 
@@ -72,6 +74,7 @@ impl Cli {
             Command::Bmc(command) => command.run().await,
             Command::Manifests(command) => command.run(),
             Command::Image(command) => command.run(),
+            Command::AgentImage(command) => command.run(),
             Command::Ignition(command) => command.run(),
         };
         match result {

@@ -19,6 +19,7 @@ mod reply;
 mod report;
 mod service;
 mod state;
+pub mod sysfs;
 mod tasks;
 mod writes;
 

@@ -14,6 +14,7 @@ use super::{Result, damaged};
 pub const DIRECTORY: u32 = 0o040_755;
 pub const PROGRAM: u32 = 0o100_755;
 pub const PRIVATE_FILE: u32 = 0o100_600;
+const CHARACTER_DEVICE: u32 = 0o020_666;
 const KEYFILE_FOLDER: &str = "etc/coreos-firstboot-network";
 const MAGIC: &str = "070701";
 const TRAILER: &str = "TRAILER!!!";
@@ -34,13 +35,21 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn add(&mut self, name: &str, mode: u32, size: u64, mut content: impl Read) -> io::Result<()> {
-        self.entries += 1;
-        let fields = [self.entries.into(), mode.into(), 0, 0, 1, 0, size, 0, 0, 0, 0, name.len() as u64 + 1, 0];
-        let header = format!("{MAGIC}{}{name}\0", fields.map(|field| format!("{field:08x}")).concat());
-        self.out.write_all(header.as_bytes())?;
-        self.pad(header.len() as u64)?;
+        self.header(name, mode, size, (0, 0))?;
         io::copy(&mut content, &mut self.out)?;
         self.pad(size)
+    }
+
+    pub fn add_character_device(&mut self, name: &str, numbers: (u64, u64)) -> io::Result<()> {
+        self.header(name, CHARACTER_DEVICE, 0, numbers)
+    }
+
+    fn header(&mut self, name: &str, mode: u32, size: u64, (major, minor): (u64, u64)) -> io::Result<()> {
+        self.entries += 1;
+        let fields = [self.entries.into(), mode.into(), 0, 0, 1, 0, size, 0, 0, major, minor, name.len() as u64 + 1, 0];
+        let header = format!("{MAGIC}{}{name}\0", fields.map(|field| format!("{field:08x}")).concat());
+        self.out.write_all(header.as_bytes())?;
+        self.pad(header.len() as u64)
     }
 
     pub fn finish(mut self) -> io::Result<W> {
