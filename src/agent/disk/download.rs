@@ -211,7 +211,8 @@ impl Download {
             Some(Ok(Err(error))) => {
                 let error = error.without_url();
                 let cause = root_cause(&error);
-                let lasts = error.is_redirect() || error.is_builder() || cause.is::<rustls::Error>();
+                let is_untrusted = !self.answered && cause.is::<rustls::Error>();
+                let lasts = is_untrusted || error.is_redirect() || error.is_builder();
                 Err(if lasts { Failure::Final } else { Failure::Passing }(anyhow!("{cause}")))
             }
         }
