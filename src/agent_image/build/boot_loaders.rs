@@ -65,11 +65,12 @@ impl BootLoaders {
         let boot = format!("linux /{KERNEL} {arguments}\ninitrd /{INITRD} /{SETTINGS_AREA}\nboot\n");
         let programs = match &self.uefi {
             Uefi::Unsigned { modules } => {
-                let script = tree.with_file_name("grub.cfg");
+                let (script, program) = (tree.with_file_name("grub.cfg"), tree.with_file_name("grub.efi"));
                 std::fs::write(&script, format!("search --no-floppy --file /{MANIFEST} --set root\n{boot}"))?;
                 let mut command = Command::new("grub-mkimage");
                 command.args(["-O", "x86_64-efi", "-p", "/", "-d"]).arg(modules).arg("-c").arg(script);
-                vec![("BOOTX64.EFI", run(command.args(GRUB_MODULES))?)]
+                run(command.arg("-o").arg(&program).args(GRUB_MODULES))?;
+                vec![("BOOTX64.EFI", read(&program)?)]
             }
             Uefi::Signed { shim, grub } => {
                 // Its built-in script finds the medium by the first file, and runs the second.
@@ -83,7 +84,7 @@ impl BootLoaders {
         command.args(["-no_rc", "-as", "mkisofs", "-r", "-J", "-V", "METALD_AGENT", "-c", "isolinux/boot.cat"]);
         command.args(["-b", "isolinux/isolinux.bin", "-no-emul-boot", "-boot-load-size", "4", "-boot-info-table"]);
         command.args(["-eltorito-alt-boot", "-e", "efi.img", "-no-emul-boot", "-o"]);
-        run(command.arg(std::path::absolute(iso)?).arg(".").current_dir(tree)).map(drop)
+        run(command.arg(std::path::absolute(iso)?).arg(".").current_dir(tree))
     }
 }
 
@@ -99,10 +100,10 @@ fn system_partition(programs: &[(&str, Vec<u8>)]) -> io::Result<Vec<u8>> {
     Ok(image)
 }
 
-fn run(command: &mut Command) -> Result<Vec<u8>> {
+fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_string_lossy().into_owned();
     match command.output() {
-        Ok(output) if output.status.success() => Ok(output.stdout),
+        Ok(output) if output.status.success() => Ok(()),
         Ok(output) => bail!("{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim()),
         Err(error) => bail!("cannot run {program}: {error}"),
     }
