@@ -45,6 +45,8 @@ fn serve(log: Log, restarts: u32) -> Result<()> {
     if restarts > 0 {
         info!("the agent has crashed and was started again, {restarts} times so far");
     }
+    // Without RDRAND the kernel gathers entropy only while someone reads. Libraries poll, and would wait for minutes.
+    thread::spawn(|| File::open("/dev/random")?.read_exact(&mut [0]));
     let modules = Arc::new(Modules::of_this_kernel());
     let disks_found = drivers::start(modules.clone())?;
     power_button::watch();
