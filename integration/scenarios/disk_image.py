@@ -1,15 +1,18 @@
-"""metald's agent writes disk images and cleans disks."""
+"""metald's agent inspects machines, writes disk images and cleans disks."""
 
 import time
 
-from disks import benchmark, writer
+from disks import benchmark, interruptions, lifecycle, writer
 from harness.context import Context
 
 _STEPS = {
+    "lifecycle": lifecycle.run,
+    "interruptions": interruptions.run,
     "writer": writer.run,
     "benchmark": benchmark.run,
 }
 PARTS = tuple(_STEPS)
+SHORT_PARTS = tuple(name for name in PARTS if name != "interruptions")
 
 
 def run(context: Context) -> None:

@@ -4,6 +4,8 @@
 mod log;
 mod service;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};

@@ -26,6 +26,19 @@ fn container(install: &Install) -> Value {
 }
 
 #[test]
+fn the_agents_port_is_opened_only_with_an_agent_image() {
+    let mut install = install(&[], Some("http://192.0.2.1"));
+    let has_port = |install: &Install| {
+        let in_service = of_kind(install, "Service").iter().any(|service| service.to_string().contains("7182"));
+        (in_service, container(install)["ports"].to_string().contains("7182"))
+    };
+    assert_eq!(has_port(&install), (false, false));
+    install.shard.as_mut().unwrap().agent_image = Some("/agent.iso".to_owned());
+    assert_eq!(has_port(&install), (true, true));
+    assert!(container(&install)["args"].as_array().unwrap().contains(&"--agent-image=/agent.iso".into()));
+}
+
+#[test]
 fn shards_differ_only_in_objects_that_carry_their_name() {
     let (east, mut west) = (install(&[], Some("http://192.0.2.1")), install(&[], None));
     west.shard.as_mut().unwrap().name = "west".to_owned();
