@@ -1,6 +1,7 @@
 //! The daemon as a whole, against simulated machines.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod agents;
 mod assisted_service;
 mod bad_input;
 mod bmc_settings;
