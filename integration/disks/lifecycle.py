@@ -31,7 +31,9 @@ def run(context: Context) -> None:
 
 def inventory_matches_the_guest(host: Host) -> None:
     hardware, guest = host.get()["status"]["hardware"], host.guest
-    disks = [(it["serialNumber"], it["sizeBytes"], it["alternateNames"]) for it in hardware["storage"]]
+    disks = [
+        (it["serialNumber"], it["sizeBytes"], it["alternateNames"]) for it in hardware["storage"]
+    ]
     meant = [
         (disk.serial, disk.size, [name, f"/dev/disk/by-path/pci-0000:00:0{disk.slot}.0"])
         for disk, name in [(KEPT, "/dev/vda"), (ROOT, "/dev/vdb")]

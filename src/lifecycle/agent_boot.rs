@@ -126,6 +126,7 @@ impl<'a> Pass<'a> {
             self.ensure_secure_boot(false)?;
         }
         self.await_leave_to_start_agent()?;
+        self.recover(Activity::Agent);
         let step = self.send(Command::Reset(if must_reset { Reset::ForceRestart } else { Reset::On }))?;
         if let Some(boot) = &mut self.progress.agent {
             (boot.stage, boot.mode, boot.started_at) = (BootStage::Starting, Some(mode), Some(self.now));
@@ -139,7 +140,7 @@ impl<'a> Pass<'a> {
         match self.fence() {
             Some(key) if self.is_deleting() => {
                 let message = format!("annotation {key} keeps the machine off, so it cannot be cleaned; remove it");
-                Err(self.fail(Activity::Power, FaultKind::Transient, message))
+                Err(self.fail(Activity::Agent, FaultKind::Transient, message))
             }
             None if self.state() != State::Provisioning => Ok(()),
             _ => self.await_leave_to_start(),

@@ -275,6 +275,15 @@ fn a_fence_holds_back_the_agent_and_the_disk_and_only_a_forced_reboot_cuts_a_wri
 }
 
 #[test]
+fn a_deletion_ends_even_if_a_fence_keeps_the_cleaning_from_it() {
+    let mut world = provisioned();
+    world.annotate(FENCE, "");
+    world.delete();
+    world.run(15 * 60);
+    assert!(world.is_gone && world.events.contains(&"DeletionStepAbandoned") && !world.resets().contains(&On));
+}
+
+#[test]
 fn a_forced_detachment_stops_the_write_and_leaves_the_machine() {
     let mut world = writing();
     world.clear_history();

@@ -352,6 +352,11 @@ proptest! {
     ) {
         tell(story, start, false)?;
     }
+}
+
+proptest! {
+    // Each story takes longer, since a machine with an agent is read more often.
+    #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_time: 30_000, ..Config::default() })]
 
     #[test]
     fn with_an_agent_no_disk_is_changed_unasked_either(
