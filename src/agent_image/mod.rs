@@ -53,6 +53,9 @@ pub struct Manifest {
     pub architecture: String,
     pub kernel_version: String,
     kernel_arguments: String,
+    /// Whether its boot loaders are signed.
+    #[serde(default)]
+    pub secure_boot: bool,
 }
 
 /// Keeps its file open, so the image may be rebuilt meanwhile.

@@ -190,7 +190,7 @@ fn controller_settings(settings: &Settings, agents: Option<Arc<Agents>>) -> Cont
         policy: Policy {
             boot_once: settings.boot_once.unwrap_or_default(),
             provisioning_attempts: settings.provisioning_attempts.unwrap_or(DEFAULT_PROVISIONING_ATTEMPTS),
-            agent: agents.as_ref().map(|_| AgentPolicy { boot_time }),
+            agent: agents.as_ref().map(|it| AgentPolicy { boot_time, is_signed: it.image.manifest().secure_boot }),
         },
         own_namespace: settings.own_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE).to_owned(),
         orphan_lifetime: settings.orphan_lifetime.map_or(DEFAULT_ORPHAN_LIFETIME, |period| period.0),

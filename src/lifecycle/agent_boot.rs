@@ -36,6 +36,9 @@ impl<'a> Pass<'a> {
 
     fn point_at_agent(&mut self, agent: &Agent, mode: BootMode) -> Flow {
         self.ensure_inserted_or(&agent.iso, Action::RevokeToken)?;
+        if mode == BootMode::UefiSecureBoot && self.facts.policy.agent.as_ref().is_some_and(|it| !it.is_signed) {
+            self.ensure_secure_boot(false)?;
+        }
         // A lasting override, since firmware may restart the machine during POST.
         self.ensure_boot(BootOverride::CdAlways, Some(mode.firmware_mode()))
     }
@@ -121,10 +124,6 @@ impl<'a> Pass<'a> {
         let must_reset = !is_starting && self.stop_machine()?;
         let mode = self.boot_mode();
         self.point_at_agent(agent, mode)?;
-        if mode == BootMode::UefiSecureBoot {
-            // The agent's boot loader is not signed.
-            self.ensure_secure_boot(false)?;
-        }
         self.await_leave_to_start_agent()?;
         self.recover(Activity::Agent);
         let step = self.send(Command::Reset(if must_reset { Reset::ForceRestart } else { Reset::On }))?;

@@ -14,6 +14,8 @@ pub const LONGEST_REPORT_GAP: SignedDuration = SignedDuration::from_secs(30);
 pub struct AgentPolicy {
     /// From the power-on to the agent's first word.
     pub boot_time: SignedDuration,
+    /// Whether the agent's ISO boots with secure boot on.
+    pub is_signed: bool,
 }
 
 /// The host's token, and what has been heard under it.

@@ -61,6 +61,7 @@ pub fn build(recipe: &Recipe, iso: &Path, netboot: Option<&Path>) -> Result<Buil
         architecture: ARCHITECTURE.to_owned(),
         kernel_version: kernel.version.clone(),
         kernel_arguments,
+        secure_boot: recipe.secure_boot,
     };
     put(&tree, KERNEL, &kernel.image)?;
     put(&tree, INITRD, &ramdisk::pack(&agent, &kernel.version, &modules, &firmware)?)?;

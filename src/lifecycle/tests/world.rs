@@ -195,7 +195,7 @@ impl World {
 
     /// It takes a restart.
     pub fn set_agent(&mut self, is_on: bool) {
-        self.policy.agent = is_on.then_some(AgentPolicy { boot_time: SignedDuration::from_mins(30) });
+        self.policy.agent = is_on.then_some(AgentPolicy { boot_time: SignedDuration::from_mins(30), is_signed: false });
         self.restart();
     }
 
