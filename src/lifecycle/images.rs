@@ -167,11 +167,19 @@ impl<'a> Pass<'a> {
         if mode.is_some() && self.was_acknowledged(Command::Boot(BootCommand { source, mode: None })) {
             self.drop_intent(Activity::BootOverride);
         }
+        // An earlier command for the other device has shown, so this one need not wait for it.
+        let is_cd = |source| source != BootOverride::None;
+        if let Some(Command::Boot(sent)) = self.intent(Activity::BootOverride).map(|intent| intent.command)
+            && is_cd(sent.source) != is_cd(source)
+            && is_cd(sent.source) == is_cd(system.boot_override)
+        {
+            self.drop_intent(Activity::BootOverride);
+        }
         // A BMC may offer only one of Once and Continuous, and may show a new mode only after a boot.
         let agreed = self.intent(Activity::BootOverride).is_some_and(|intent| {
             intent.acknowledged && matches!(intent.command, Command::Boot(sent) if sent.source == source)
         });
-        let same_device = (system.boot_override == BootOverride::None) == (source == BootOverride::None);
+        let same_device = is_cd(system.boot_override) == is_cd(source);
         if (system.boot_override == source && mode.is_none()) || (agreed && same_device) {
             self.recover(Activity::BootOverride);
             return Ok(());

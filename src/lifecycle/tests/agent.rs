@@ -92,6 +92,18 @@ fn a_new_url_is_cleaned_for_and_written_in_one_boot() {
 }
 
 #[test]
+fn a_live_iso_is_cleaned_up_after_with_no_idle_wait() {
+    let mut world = new();
+    world.ask_for(FIRST);
+    world.run(60);
+    world.edit(|host| (host.spec.image, host.spec.online) = (None, false));
+    world.run(60);
+    assert_eq!((world.state(), world.boots()), (Available, vec![Some(AGENT), Some(FIRST), Some(AGENT)]));
+    assert_eq!(world.ramdisk.jobs, ["clean first second"; 2]);
+    assert_agent_is_gone(&world);
+}
+
+#[test]
 fn nothing_boots_with_cleaning_disabled_and_no_agent_inspection() {
     for mode in [InspectionMode::Fast, InspectionMode::Disabled] {
         let mut world = new();

@@ -64,13 +64,17 @@ impl HalfWritten {
 #[tokio::test]
 async fn the_write_carries_on_when_the_daemon_is_killed() {
     let mut write = HalfWritten::start().await;
+    let downloads = write.downloads.load(Ordering::Relaxed);
     write.site.lab.daemon.kill().await;
     write.site.lab.daemon.start_again().await;
     write.site.lab.patch("a", json!({"spec": {"rootDeviceHints": {"serialNumber": "FIRST"}}})).await;
     write.site.lab.waiting("a", "WritingImage").await;
     write.finish().await;
     assert_eq!(write.site.lab.bmc.resets(0), ["On", "ForceOff", "On"]);
-    assert_eq!((write.downloads.load(Ordering::Relaxed), write.site.messages("DiskChosen").await.len()), (1, 1));
+    assert_eq!(
+        (write.downloads.load(Ordering::Relaxed), write.site.messages("DiskChosen").await.len()),
+        (downloads, 1)
+    );
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ mod refusals;
 use std::fs::{self, File};
 use std::io::{Cursor, Read};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ impl Site {
     /// Waits for the first machine's boot of the agent with this number, and returns the settings in its ISO.
     async fn settings_of_boot(&self, number: usize) -> PathBuf {
         self.lab.booted(0, &vec![AGENT; number]).await;
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
         let iso = client.get(self.lab.bmc.machine(0).cd.unwrap()).send().await.unwrap().bytes().await.unwrap();
         let file = self.folder.path().join(format!("settings-{number}"));
         fs::write(&file, agent_image::settings_in_iso(&iso).unwrap()).unwrap();
@@ -69,7 +69,7 @@ impl Site {
     }
 
     /// Each run is a boot of its own.
-    fn run_agent(&self, system: usize, settings: &PathBuf) -> Child {
+    fn run_agent(&self, system: usize, settings: &Path) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_metald-agent"));
         command.env_clear().kill_on_drop(true).stderr(Stdio::piped());
         command.arg("lab").arg("--root").arg(self.root(system)).arg("--settings").arg(settings).spawn().unwrap()
