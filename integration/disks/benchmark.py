@@ -1,6 +1,6 @@
 """The time and memory that the agent takes over a 2 GiB image, beside curl, sha256sum and dd.
 
-The short form has a small image, and judges no time.
+The short form has a small image, judges no time and measures no agent image.
 """
 
 import os
@@ -9,7 +9,7 @@ import statistics
 import time
 from pathlib import Path
 
-from disks import checks, origin, samples
+from disks import checks, origin, samples, sizes
 from disks.checks import MIB
 from harness import install
 from harness.checks import expect, passed
@@ -27,6 +27,8 @@ wait $!"""
 
 
 def run(context: Context) -> None:
+    if not context.short:
+        sizes.measure()
     install.debian("curl", "fdisk", "qemu-utils", "time")
     mib, rounds = (96, 1) if context.short else (2048, 3)
     raw = _write_image(context.subfolder("images") / "image.raw", mib, context.seed)

@@ -19,7 +19,7 @@ CALLED_HOME = "metald-agent: metald has answered"
 
 @functools.cache
 def image(lldp_seconds: int = 0) -> Path:
-    """The ISO for `--agent-image`. Its kernel has drivers for virtio, NVMe and IDE, but not SATA."""
+    """The ISO for `--agent-image`. Its kernel drives virtio, NVMe and IDE, but not SATA."""
     return build(CLOUD_KERNEL, f"--kernel-argument=metald.lldp_wait={lldp_seconds}")
 
 

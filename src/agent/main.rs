@@ -16,6 +16,10 @@ mod network;
 mod power_button;
 mod proto;
 mod session;
+#[cfg(test)]
+#[allow(dead_code, reason = "the black-box tests use the rest")]
+#[path = "../simulator/sysfs.rs"]
+mod simulated;
 mod sysfs;
 
 use std::process::ExitCode;

@@ -5,6 +5,8 @@ mod disk_paths;
 mod disks;
 mod nics;
 mod system;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -6,6 +6,8 @@ mod links;
 mod lldp;
 mod plan;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;

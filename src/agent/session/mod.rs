@@ -2,6 +2,8 @@
 
 mod connection;
 mod jobs;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 use std::sync::Arc;
