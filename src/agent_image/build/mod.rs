@@ -4,6 +4,8 @@ mod boot_loaders;
 mod kernel;
 mod modules;
 mod ramdisk;
+#[cfg(test)]
+mod tests;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
