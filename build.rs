@@ -30,7 +30,7 @@ fn link_agent_statically() -> Result<(), Box<dyn Error>> {
     if target("OS") != "linux" || target("ENV") != "gnu" || target("FEATURE").contains("crt-static") {
         return Ok(());
     }
-    if let Some(missing) = ["libc.a", "rcrt1.o"].into_iter().find_map(|file| locate(file).is_none().then_some(file)) {
+    if let Some(missing) = ["libc.a", "rcrt1.o"].into_iter().find(|file| locate(file).is_none()) {
         println!(
             "cargo::warning=there is no {missing}, so metald-agent will not be fit for an agent image; \
              install libc6-dev or glibc-static, and run `cargo clean -p metald`"
