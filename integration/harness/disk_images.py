@@ -20,7 +20,7 @@ _PARTITION_MIB = 20
 _KERNEL_ARGUMENTS = "console=ttyS0 quiet"
 # In the order of their dependencies.
 _MODULES = (
-    *("virtio", "virtio_ring", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci"),
+    *("virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci"),
     *("virtio_blk", "fat", "vfat", "nls_cp437", "nls_ascii"),
 )
 
