@@ -2,6 +2,7 @@
 //!
 //! The Secret does not belong to its host: a machine can go on reading its ISO after the host is detached or gone.
 
+mod orphans;
 mod tickets;
 
 use std::collections::HashMap;
@@ -12,7 +13,6 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use self::tickets::StoredTicket;
 pub(super) use self::tickets::{Binding, Ticket};
@@ -23,7 +23,6 @@ use crate::agents::Agents;
 use crate::lifecycle::{Attachment, ImageSource, PerDrive};
 use crate::media::iso::Patches;
 use crate::media::{Media, Reads, Source};
-use crate::resources::annotations::DETACHED;
 use crate::resources::core::{AGENT_BOOT_PREFIX, ATTACHMENT_SECRET_TYPE, BOOT_IMAGE_PREFIX, DATA_IMAGE_PREFIX, Secret};
 use crate::resources::kind::Kind;
 use crate::resources::machine::Drive;
@@ -35,9 +34,6 @@ const DATA_KEY: &str = "attachment";
 const PATCHES_KEY: &str = "patches";
 /// The first read is reported at once. Later ones ever less often, since a live system reads for as long as it runs.
 pub(super) const FIRST_READS_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_SWEEP_PAUSE: Duration = Duration::from_mins(10);
-/// While the daemon was down nobody could read, so machines get this long to show that they still do.
-const LONGEST_START_GRACE: Duration = Duration::from_hours(24);
 
 pub(super) struct Attachments {
     store: Arc<dyn Store>,
@@ -217,48 +213,6 @@ impl Attachments {
         self.count_reads(&mut record);
         self.write(&secret, &record).await?;
         Ok(Some(record.attachment))
-    }
-
-    pub fn sweep_pause(&self) -> Duration {
-        (self.orphan_lifetime / 4).min(LONGEST_SWEEP_PAUSE)
-    }
-
-    pub async fn expire_orphans(&self) {
-        let expiry_begins = Instant::now() + self.orphan_lifetime.min(LONGEST_START_GRACE);
-        loop {
-            tokio::time::sleep(self.sweep_pause()).await;
-            self.remembered.lock().retain(|_, (secret, _)| secret.strong_count() > 0);
-            for secret in self.store.list(Kind::Secret, Some(&self.namespace)).await.unwrap_or_default() {
-                if let Err(error) = self.sweep(secret, Instant::now() >= expiry_begins).await {
-                    tracing::debug!(%error, "an attachment is left for the next sweep");
-                }
-            }
-        }
-    }
-
-    async fn sweep(&self, secret: Arc<Object>, may_expire: bool) -> Result<(), StoreError> {
-        let Some(mut record) = self.own_record(&secret) else { return Ok(()) };
-        let key = Key::new(Kind::BareMetalHost, &record.host_namespace, &record.host_name);
-        let host = self.store.get(&key).await?;
-        if let Some(host) = host
-            && host.metadata.uid == record.host_uid
-            && host.metadata.annotation(DETACHED).is_none()
-            && self.secret_name(&host.metadata, record.prefix()).await? == secret.metadata.name
-        {
-            record.orphaned_at = None;
-            return self.write(&secret, &record).await;
-        }
-        let now = Timestamp::now();
-        self.count_reads(&mut record);
-        let orphaned_at = *record.orphaned_at.get_or_insert(now);
-        let last_use = record.attachment.last_read.map_or(orphaned_at, |read| read.max(orphaned_at));
-        if may_expire
-            && now.duration_since(last_use).try_into().is_ok_and(|idle: Duration| idle >= self.orphan_lifetime)
-        {
-            tracing::info!(host = %key, "no longer serving an image that has gone unread since its host left");
-            return self.store.delete(&secret).await;
-        }
-        self.write(&secret, &record).await
     }
 
     fn serve(&self, secret: &Object, Record { attachment, served, agent, .. }: &Record) {
