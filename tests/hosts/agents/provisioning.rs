@@ -85,7 +85,8 @@ async fn cluster_api_takes_a_host_writes_its_image_fences_it_and_gives_it_back()
 #[tokio::test]
 async fn one_boot_does_all_three_jobs_by_every_delivery() {
     let image = disk_image();
-    for (delivery, downloads) in [("https", 1), ("direct", 2), ("direct-unchecked", 1)] {
+    // The agent asks for ranges, so whole downloads are the daemon's.
+    for (delivery, downloads) in [("https", 1), ("direct", 1), ("direct-unchecked", 0)] {
         let site = Site::start(&[]).await;
         let url = site.lab.images.add("node.raw", image.clone());
         let annotations = json!({"metald.io/image-delivery": delivery, "metald.io/protect-disks": "FIRST", "metald.io/erase-disks": "SHARED"});
