@@ -1,5 +1,7 @@
 //! metald provisions bare-metal servers through their BMCs, behind the Metal3 BareMetalHost API.
 
+mod agent_image;
+mod agents;
 mod api;
 mod bmc;
 mod cli;
@@ -7,6 +9,8 @@ mod cluster;
 mod controller;
 mod daemon;
 mod files;
+#[path = "agent/identity.rs"]
+mod identity;
 mod ignition;
 mod install;
 mod lifecycle;
@@ -14,6 +18,8 @@ mod manifest;
 mod media;
 mod net;
 mod netboot;
+#[path = "agent/proto.rs"]
+mod proto;
 mod resources;
 mod simulator;
 mod store;

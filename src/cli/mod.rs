@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, for wiring and printing only.
 
+mod agent_image;
 mod apply;
 mod bmc;
 mod client;
@@ -54,6 +55,7 @@ enum Command {
     Netboot(netboot::Netboot),
     Manifests(manifests::Manifests),
     Image(image::Image),
+    AgentImage(agent_image::AgentImage),
     Ignition(ignition::Ignition),
 }
 
@@ -75,6 +77,7 @@ impl Cli {
             Command::Netboot(command) => command.run(),
             Command::Manifests(command) => command.run(),
             Command::Image(command) => command.run(),
+            Command::AgentImage(command) => command.run(),
             Command::Ignition(command) => command.run(),
         };
         match result {

@@ -5,7 +5,14 @@ fn install(watched: &[&str], media_url: Option<&str>) -> Install {
     Install {
         namespace: "own".to_owned(),
         watched: watched.iter().map(ToString::to_string).collect(),
-        shard: Some(Shard { name: "east".to_owned(), selector: None, image: "metald".to_owned(), media_url }),
+        shard: Some(Shard {
+            name: "east".to_owned(),
+            selector: None,
+            image: "metald".to_owned(),
+            media_url,
+            host_url: None,
+            agent_image: None,
+        }),
         webhook_url: None,
     }
 }
@@ -16,6 +23,19 @@ fn of_kind(install: &Install, kind: &str) -> Vec<Value> {
 
 fn container(install: &Install) -> Value {
     of_kind(install, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0].clone()
+}
+
+#[test]
+fn the_agents_port_is_opened_only_with_an_agent_image() {
+    let mut install = install(&[], Some("http://192.0.2.1"));
+    let has_port = |install: &Install| {
+        let in_service = of_kind(install, "Service").iter().any(|service| service.to_string().contains("7182"));
+        (in_service, container(install)["ports"].to_string().contains("7182"))
+    };
+    assert_eq!(has_port(&install), (false, false));
+    install.shard.as_mut().unwrap().agent_image = Some("/agent.iso".to_owned());
+    assert_eq!(has_port(&install), (true, true));
+    assert!(container(&install)["args"].as_array().unwrap().contains(&"--agent-image=/agent.iso".into()));
 }
 
 #[test]

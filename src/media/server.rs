@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Media;
-use super::attachments::{Attachment, Content};
+use super::attachments::{Attachment, Content, DISK_SUFFIX};
 use super::transfer::Part;
 
 /// Some BMCs never ask twice, so a replica holds a request this long for its attachment, and then for its image.
@@ -48,11 +48,17 @@ pub fn over_tls(router: Router) -> Router {
 }
 
 impl Server {
+    /// The name of an attachment's ISO or rootfs, if the path has that shape.
+    fn file_name_in<'a>(&'a self, path: &'a str) -> Option<&'a str> {
+        let is_file_name = |name: &&str| {
+            !name.contains('/') && [".iso", ".img", DISK_SUFFIX].iter().any(|suffix| name.ends_with(suffix))
+        };
+        self.media.address.without_prefixes(path).find_map(|it| it.strip_prefix('/').filter(is_file_name))
+    }
+
     async fn attachment_at(&self, path: &str) -> Result<Arc<Attachment>, Response> {
         let not_found = || StatusCode::NOT_FOUND.into_response();
-        let is_file_name = |name: &&str| !name.contains('/') && (name.ends_with(".iso") || name.ends_with(".img"));
-        let name = self.media.address.without_prefixes(path).find_map(|it| it.strip_prefix('/').filter(is_file_name));
-        let (name, attachments) = (name.ok_or_else(not_found)?, &self.media.attachments);
+        let (name, attachments) = (self.file_name_in(path).ok_or_else(not_found)?, &self.media.attachments);
         let Some(is_current) = &self.replica else { return attachments.named(name).ok_or_else(not_found) };
         let announced = timeout(ATTACHMENT_PATIENCE, attachments.announced(name)).await;
         announced.map_err(|_| if is_current() { not_found() } else { try_later() })
@@ -73,7 +79,9 @@ fn try_later() -> Response {
 }
 
 async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
+    // Under a media URL that ends in /images, an attachment's path looks like one of the service's.
     if let Some(service) = &server.media.image_service
+        && server.file_name_in(request.uri.path()).is_none()
         && let Some(response) = service.answer(&request).await
     {
         return response;
@@ -88,7 +96,9 @@ async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
     }
     let Some(image) = server.image_of(&attachment).await else { return try_later() };
     let is_iso = uri.path().ends_with(".iso");
-    let Some(image) = (if is_iso { Some(image) } else { attachment.rootfs().await }) else {
+    let Some(image) =
+        (if is_iso || uri.path().ends_with(DISK_SUFFIX) { Some(image) } else { attachment.rootfs().await })
+    else {
         return StatusCode::NOT_FOUND.into_response();
     };
     send(&server.media, image, (&method, &headers), attachment.detached.clone(), move |bytes| {
