@@ -15,6 +15,7 @@ pub mod inert;
 mod live_images;
 mod logs;
 mod metrics;
+mod network;
 mod overlays;
 mod pacing;
 mod registrar;
@@ -26,6 +27,7 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -37,13 +39,15 @@ use self::live_images::LiveImages;
 use self::logs::HostLogs;
 pub use self::logs::Logs;
 use self::metrics::Metrics;
+use self::network::{LeaseSecret, Network};
 use self::pacing::Pacing;
 pub use self::replica::Replica;
 use self::shard::Shard;
 use crate::agents::{Agents, Registrar, Sessions};
-use crate::bmc::Bmcs;
+use crate::bmc::{Bmcs, Permit};
 use crate::lifecycle::Policy;
 use crate::media::Media;
+use crate::netboot::Netboot;
 use crate::resources::kind::Kind;
 use crate::store::{Store, StoreError};
 
@@ -60,6 +64,7 @@ pub struct ControllerSettings {
     pub orphan_lifetime: Duration,
     pub logs: Logs,
     pub agents: Option<Arc<Agents>>,
+    pub netboot: Option<Netboot>,
 }
 
 /// What all of the controller's tasks use.
@@ -71,6 +76,7 @@ struct Shared {
     attachments: Attachments,
     agents: Option<Arc<Agents>>,
     sessions: Sessions,
+    network: Option<Network>,
     claims: Claims,
     secrets: SecretKeeper,
     live_images: LiveImages,
@@ -94,6 +100,7 @@ impl Controller {
         media: Media,
         registry: &mut Registry,
     ) -> Result<Self, StoreError> {
+        settings.netboot.iter().for_each(|netboot| netboot.register_metrics(registry));
         let controller =
             Self::assemble(&settings, store, bmcs, media, Metrics::register(registry).into(), None).await?;
         controller.0.attachments.serve_stored().await?;
@@ -106,9 +113,17 @@ impl Controller {
         bmcs: Bmcs,
         media: Media,
         metrics: Arc<Metrics>,
-        shard: Option<Arc<Shard>>,
+        term: Option<(Arc<Shard>, Permit)>,
     ) -> Result<Self, StoreError> {
+        let (shard, permit) = term.unzip();
         let shard_name = shard.as_ref().map(|shard| shard.name.clone());
+        let leases = LeaseSecret::new(store.clone(), &settings.own_namespace, shard_name.as_deref());
+        let network = match &settings.netboot {
+            Some(netboot) => {
+                Some(Network::begin(netboot, leases, move || permit.as_ref().is_none_or(Permit::is_valid)).await?)
+            }
+            None => None,
+        };
         let attachments = Attachments::new(store.clone(), media.clone(), settings, shard_name);
         let claims = Claims::restore(&*store).await?;
         if shard.is_some() {
@@ -121,6 +136,7 @@ impl Controller {
         let shared = Arc::new(Shared {
             agents: settings.agents.clone(),
             sessions: Sessions::default(),
+            network,
             claims,
             secrets: SecretKeeper::new(store.clone()),
             live_images: LiveImages::new(store.clone()),
@@ -146,7 +162,9 @@ impl Controller {
     pub async fn run(self, stop: CancellationToken) {
         let shared = self.0;
         let (hosts, orphans) = (dispatch::run(&shared), shared.attachments.expire_orphans());
-        stop.run_until_cancelled(async { tokio::join!(hosts, orphans, inert::run(shared.store.clone())) }).await;
+        let leases = OptionFuture::from(shared.network.as_ref().map(Network::keep_leases));
+        stop.run_until_cancelled(async { tokio::join!(hosts, orphans, leases, inert::run(shared.store.clone())) })
+            .await;
         shared.stop.cancel();
         shared.tasks.close();
         if tokio::time::timeout(STOP_PATIENCE, shared.tasks.wait()).await.is_err() {

@@ -52,6 +52,7 @@ impl Replica {
     ) -> Result<Self, StoreError> {
         let attachments = Attachments::new(store.clone(), media.clone(), &settings, Some(shard.name.clone()));
         attachments.serve_stored().await?;
+        settings.netboot.iter().for_each(|netboot| netboot.register_metrics(registry));
         let metrics = Arc::new(Metrics::register(registry));
         Ok(Self { settings, shard: Arc::new(shard), store, bmcs, media, attachments, metrics })
     }
@@ -59,8 +60,9 @@ impl Replica {
     /// A controller that starts from what is stored, and changes nothing once the permit has lapsed.
     pub async fn begin_term(&self, permit: Permit) -> Result<Controller, StoreError> {
         let store = Arc::new(Fenced { store: self.store.clone(), permit: permit.clone() });
-        let (bmcs, media, shard) = (self.bmcs.under(permit), self.media.clone(), Some(self.shard.clone()));
-        Controller::assemble(&self.settings, store, bmcs, media, self.metrics.clone(), shard).await
+        let (bmcs, media, term) =
+            (self.bmcs.under(permit.clone()), self.media.clone(), Some((self.shard.clone(), permit)));
+        Controller::assemble(&self.settings, store, bmcs, media, self.metrics.clone(), term).await
     }
 
     /// Keeps the media server in step with the shard's attachments, and stores what BMCs read here. Runs until dropped.

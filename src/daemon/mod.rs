@@ -36,12 +36,12 @@ use crate::api::{Api, ApiSettings, SYSTEM_NAMESPACE};
 use crate::bmc::Bmcs;
 use crate::bmc::profiles::Profiles;
 use crate::controller::{Controller, ControllerSettings, Logs};
-use crate::lifecycle::{AgentPolicy, Policy};
+use crate::lifecycle::{AgentPolicy, NetworkPolicy, Policy};
 use crate::media::{Media, MediaSettings, over_tls};
 use crate::net::guard::NetworkGuard;
 use crate::net::listener;
 use crate::net::pki::{self, Pki};
-use crate::netboot::Netboot;
+use crate::netboot::{DhcpMode, Netboot};
 use crate::store::embedded::EmbeddedStore;
 
 const DEFAULT_AGENT_BOOT_TIME: Duration = Duration::from_mins(30);
@@ -132,7 +132,7 @@ impl Daemon {
             .map(|(image, port)| agent_service::start(&settings, image, port, &pki, &mut servers));
         let agents = agents.transpose()?;
         let agent_address = agents.as_ref().map(|agents| agents.address);
-        let for_controller = controller_settings(&settings, agents);
+        let for_controller = controller_settings(&settings, agents, netboot.clone());
         let (store, images) = if let Some(cluster) = cluster {
             (
                 None,
@@ -194,7 +194,11 @@ impl Daemon {
     }
 }
 
-fn controller_settings(settings: &Settings, agents: Option<Arc<Agents>>) -> ControllerSettings {
+fn controller_settings(
+    settings: &Settings,
+    agents: Option<Arc<Agents>>,
+    netboot: Option<Netboot>,
+) -> ControllerSettings {
     let boot_time = settings.agent_boot_time.map_or(DEFAULT_AGENT_BOOT_TIME, |period| period.0);
     let boot_time = SignedDuration::from_secs(boot_time.min(LONGEST_AGENT_BOOT_TIME).as_secs().cast_signed());
     ControllerSettings {
@@ -202,11 +206,16 @@ fn controller_settings(settings: &Settings, agents: Option<Arc<Agents>>) -> Cont
             boot_once: settings.boot_once.unwrap_or_default(),
             provisioning_attempts: settings.provisioning_attempts.unwrap_or(DEFAULT_PROVISIONING_ATTEMPTS),
             agent: agents.as_ref().map(|it| AgentPolicy { boot_time, is_signed: it.image.manifest().secure_boot }),
+            network: netboot.as_ref().map(|netboot| NetworkPolicy {
+                interface: netboot.interface().to_owned(),
+                answers_dhcp: netboot.mode() != DhcpMode::None,
+            }),
         },
         own_namespace: settings.own_namespace.as_deref().unwrap_or(SYSTEM_NAMESPACE).to_owned(),
         orphan_lifetime: settings.orphan_lifetime.map_or(DEFAULT_ORPHAN_LIFETIME, |period| period.0),
         logs: Logs::default(),
         agents,
+        netboot,
     }
 }
 

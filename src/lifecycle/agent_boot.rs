@@ -4,6 +4,7 @@
 //! and [`Pass::boot_trail`] know how the agent reaches the machine.
 
 use super::agent_facts::Agent;
+use super::network_boot::Payload;
 use super::pass::{Flow, Pass, fingerprint};
 use super::step::{Action, Step};
 use crate::resources::agent_progress::{AgentBoot, BootStage};
@@ -11,6 +12,7 @@ use crate::resources::annotations::{self, DETACHED, REBOOT};
 use crate::resources::fault::FaultKind;
 use crate::resources::host::{BootMode, State};
 use crate::resources::machine::{BootOverride, Drive, DriveReading, Reset};
+use crate::resources::network_boot::Milestone;
 use crate::resources::progress::{Activity, Command};
 use crate::resources::text::{byte_size, url_origin};
 
@@ -20,21 +22,22 @@ pub(super) const NO_AGENT_IMAGE: &str =
 impl<'a> Pass<'a> {
     /// Why this host cannot boot the agent.
     pub(super) fn agent_obstacle(&self) -> Option<&'static str> {
-        if self.facts.policy.agent.is_none() {
-            Some(NO_AGENT_IMAGE)
-        } else if !self.has_virtual_media() {
-            Some("the scheme of spec.bmc.address boots over the network, which metald does not offer")
-        } else {
-            None
-        }
+        if self.facts.policy.agent.is_none() { Some(NO_AGENT_IMAGE) } else { self.network_obstacle() }
     }
 
     /// Finds what would stop a boot, without changing the machine.
     fn check_agent_route(&mut self) -> Flow {
-        self.require_drive(Drive::Boot).map(drop)
+        if self.has_virtual_media() { self.require_drive(Drive::Boot).map(drop) } else { Ok(()) }
     }
 
     fn point_at_agent(&mut self, agent: &Agent, mode: BootMode) -> Flow {
+        if !self.has_virtual_media() {
+            // iPXE is not signed, even if the agent's image is.
+            if mode == BootMode::UefiSecureBoot {
+                self.ensure_secure_boot(false)?;
+            }
+            return self.point_at_network(Payload::Agent);
+        }
         self.ensure_inserted_or(&agent.iso, Action::RevokeToken)?;
         if mode == BootMode::UefiSecureBoot && self.facts.policy.agent.as_ref().is_some_and(|it| !it.is_signed) {
             self.ensure_secure_boot(false)?;
@@ -46,7 +49,8 @@ impl<'a> Pass<'a> {
     /// With `only_if_ours`, a drive that holds anything else is left alone, and so is the boot device.
     fn withdraw_agent_image(&mut self, only_if_ours: bool) -> Flow {
         if !self.has_virtual_media() {
-            return Ok(());
+            // With nothing on offer, a machine that tries the network goes on to its disk.
+            return if only_if_ours { Ok(()) } else { self.point_at_disk() };
         }
         if only_if_ours {
             let DriveReading::Inserted { image } = self.drive(Drive::Boot)? else { return Ok(()) };
@@ -64,6 +68,13 @@ impl<'a> Pass<'a> {
     /// How far a boot has got that the agent has not been heard from, and what to check if it ends there.
     pub(super) fn boot_trail(&self, agent: &Agent) -> (&'static str, String) {
         let (origin, endpoint) = (url_origin(&agent.iso.url), &agent.endpoint);
+        if !self.has_virtual_media() {
+            let (trail, advice) = self.network_trail();
+            let has_kernel = self.progress.network_boot.is_some_and(|boot| boot.reached >= Milestone::KernelRequested);
+            let more =
+                format!(", and that it gets an address from which it can reach {endpoint} (firewall, --host-url)");
+            return (trail, if has_kernel { advice + &more } else { advice });
+        }
         if agent.iso.bytes_read == 0 {
             let advice = format!(
                 "check that the BMC's network can reach {origin} (routes, firewall, --media-url), and on the console \

@@ -99,6 +99,7 @@ impl Pass<'_> {
         self.report_lifecycle();
         self.report_ignored_fields();
         self.report_image();
+        self.report_network_boot();
         self.report_revision();
         if self.state() == State::Provisioned && self.request_is_withdrawn() {
             // They are about the image that still runs, so they must not end a wait for the new one.

@@ -69,6 +69,8 @@ impl Pass<'_> {
         if self.has_virtual_media() {
             self.ensure_ejected(Drive::Boot)?;
             self.ensure_boot(BootOverride::None, None)?;
+        } else {
+            self.point_at_disk()?;
         }
         self.remove_data_image()?;
         if self.host.status.provisioning.boot_mode == Some(BootMode::UefiSecureBoot) {

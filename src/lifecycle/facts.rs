@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::agent_facts::{Agent, AgentPolicy, DataFaults};
+use super::network_boot::NetworkPolicy;
 use super::step::Action;
 use crate::resources::annotations::Delivery;
 use crate::resources::companions::DataImage;
@@ -11,6 +12,7 @@ use crate::resources::fault::Fault;
 use crate::resources::hardware::{HardwareData, HardwareDetails};
 use crate::resources::host::{BareMetalHost, ChecksumType};
 use crate::resources::machine::{Drive, DriveReading, SystemReading};
+use crate::resources::network_boot::BootReport;
 use crate::resources::progress::{Command, Progress};
 
 pub struct Facts<'a> {
@@ -30,6 +32,8 @@ pub struct Facts<'a> {
     /// `None` while the host has no token.
     pub agent: Option<&'a Agent>,
     pub data_faults: &'a DataFaults,
+    /// `None` while nothing is on offer to the machine over the network.
+    pub boot_report: Option<&'a BootReport>,
     pub seen: &'a Seen,
 }
 
@@ -49,6 +53,8 @@ pub struct Policy {
     pub provisioning_attempts: u32,
     /// `None` without an agent image.
     pub agent: Option<AgentPolicy>,
+    /// `None` while network boot is off.
+    pub network: Option<NetworkPolicy>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -62,10 +62,13 @@ impl<'a> Pass<'a> {
             return self.inspect_by_agent();
         }
         if self.driver().is_some_and(|driver| !driver.is_redfish()) {
-            let message = "the machine was not inspected, because over IPMI that needs an agent, which metald cannot \
-                           boot here; a Redfish address needs no agent";
-            self.event("InspectionSkipped", message);
-            self.set_condition(INSPECTED, false, "NoAgent", message);
+            let why = self.agent_obstacle().unwrap_or("the inspection was begun without one");
+            let message = format!(
+                "the machine was not inspected, because over IPMI that needs an agent, and {why}. A Redfish address \
+                 needs no agent"
+            );
+            self.event("InspectionSkipped", &message);
+            self.set_condition(INSPECTED, false, "NoAgent", &message);
             return Ok(self.enter(State::Preparing));
         }
 

@@ -33,6 +33,7 @@ impl Pass<'_> {
         if self.boot_stage() == Some(BootStage::Planned) {
             self.set_boot_stage(BootStage::Arming);
         }
+        self.make_offer(command);
         Ok(Step::Do(Action::Send(command)))
     }
 

@@ -22,6 +22,8 @@ mod inspection;
 mod intake;
 mod intents;
 mod inventory;
+mod network_boot;
+mod network_trail;
 mod overlays;
 mod pass;
 mod power;
@@ -37,6 +39,7 @@ pub use self::agent_facts::*;
 pub use self::conditions::{with_image_reads, with_rival_shards, with_wait};
 pub use self::facts::*;
 pub use self::images::download_amount;
+pub use self::network_boot::NetworkPolicy;
 use self::pass::{Flow, Pass};
 pub use self::step::*;
 use crate::resources::annotations::PAUSED;
@@ -56,6 +59,7 @@ impl Pass<'_> {
     fn decide(&mut self) -> Flow<Step> {
         self.take_in().inspect_err(|_| self.keep_reported_state())?;
         self.absorb_outcome();
+        self.absorb_boot_report();
         self.begin_deletion()?;
         self.respect_detachment()?;
         match self.state() {

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
 use super::facts::Facts;
+use super::network_boot::Payload;
 use super::step::{HostEvent, Plan, Reason, Step, Wait};
 use crate::resources::companions::DataImage;
 use crate::resources::hardware::HardwareDetails;
@@ -31,6 +32,8 @@ pub(super) struct Pass<'a> {
     pub standing_error: Option<(ErrorType, String)>,
     pub detached: bool,
     pub keeps_fetch: bool,
+    /// What a start of the machine in this pass would boot from the network.
+    pub payload: Option<Payload>,
 }
 
 impl<'a> Pass<'a> {
@@ -50,6 +53,7 @@ impl<'a> Pass<'a> {
             standing_error: None,
             detached: false,
             keeps_fetch: true,
+            payload: None,
         }
     }
 
@@ -58,6 +62,7 @@ impl<'a> Pass<'a> {
             self.explain_deletion_limit(wait);
             self.keeps_fetch &= self.fetch_is_wanted() && !self.detached;
         }
+        self.withdraw_stale_offer();
         self.report_data_image();
         self.report(&step);
         if self.host.status != self.facts.host.status {

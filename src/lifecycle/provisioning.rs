@@ -1,6 +1,7 @@
 //! Boots a live ISO, or has a disk image written. Everything that can be checked is, before the machine is touched.
 
 use super::facts::Attachment;
+use super::network_boot::Payload;
 use super::pass::{Flow, Pass};
 use super::step::{Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT};
@@ -43,10 +44,8 @@ impl<'a> Pass<'a> {
             )
         } else if let Some(Err(message)) = disk_image.map(|image| self.check_disk_image(image)) {
             message
-        } else if !self.has_virtual_media() {
-            "the scheme of spec.bmc.address boots over the network, which metald does not offer; use \
-             redfish-virtualmedia (detach the host to change its address)"
-                .to_owned()
+        } else if let (None, Err(message)) = (disk_image, self.check_iso_route()) {
+            message
         } else if let Err(message) = self.check_delivery().and(annotations::boot_once(metadata)) {
             message
         } else {
@@ -108,9 +107,14 @@ impl<'a> Pass<'a> {
         self.dismiss_agent()?;
 
         let must_reset = stage != Stage::Booting && self.stop_machine()?;
-        self.ensure_inserted(attachment)?;
-        let wanted = if deployment.boots == Boots::Once { BootOverride::CdOnce } else { BootOverride::CdAlways };
-        self.ensure_boot(wanted, Some(mode.firmware_mode()))?;
+        let is_once = deployment.boots == Boots::Once;
+        let wanted = if is_once { BootOverride::CdOnce } else { BootOverride::CdAlways };
+        if self.has_virtual_media() {
+            self.ensure_inserted(attachment)?;
+            self.ensure_boot(wanted, Some(mode.firmware_mode()))?;
+        } else {
+            self.point_at_network(if is_once { Payload::IsoOnce } else { Payload::IsoAlways })?;
+        }
         if mode == BootMode::UefiSecureBoot {
             self.ensure_secure_boot(true)?;
         }
@@ -146,7 +150,9 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn check_abilities(&mut self, mode: BootMode) -> Flow {
-        self.require_drive(Drive::Boot)?;
+        if self.has_virtual_media() {
+            self.require_drive(Drive::Boot)?;
+        }
         if mode == BootMode::UefiSecureBoot && self.secure_boot()?.is_none() {
             let message = "the BMC offers no secure boot setting, which may need a licence; install that, or set spec.bootMode to UEFI";
             return Err(self.fail(Activity::SecureBoot, FaultKind::Refused, message));
@@ -159,7 +165,11 @@ impl<'a> Pass<'a> {
     fn has_booted_once(&mut self) -> Flow<bool> {
         let is_once = self.progress.deployment.as_ref().is_some_and(|deployment| deployment.boots == Boots::Once);
         let system = self.system()?;
-        if !is_once || system.boot_override != BootOverride::None || system.power != Power::Off {
+        let is_used_up = match self.has_virtual_media() {
+            true => system.boot_override == BootOverride::None,
+            false => self.progress.network_boot.is_some_and(|boot| boot.is_spent()),
+        };
+        if !is_once || !is_used_up || system.power != Power::Off {
             return Ok(false);
         }
         if let Some(intent) = self.intent(Activity::Power) {

@@ -204,9 +204,8 @@ impl Pass<'_> {
         match (activity, self.state()) {
             (Activity::Identity, _) | (_, State::Registering) => self.registration_error_type(),
             (Activity::Access, _) if self.progress.machine.is_none() => self.registration_error_type(),
-            (Activity::BootImage | Activity::WriteSettings, _) | (_, State::Provisioning | State::Deprovisioning) => {
-                ErrorType::Provisioning
-            }
+            (Activity::BootImage | Activity::WriteSettings | Activity::NetworkBoot, _)
+            | (_, State::Provisioning | State::Deprovisioning) => ErrorType::Provisioning,
             (Activity::BootDrive | Activity::SecureBoot, State::Provisioned) if self.request_is_withdrawn() => {
                 ErrorType::Provisioning
             }

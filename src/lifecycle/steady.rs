@@ -6,7 +6,7 @@ use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT, Reboot};
 use crate::resources::host::{ErrorType, State};
 use crate::resources::machine::{BootOverride, Drive, DriveReading, Power, Reset};
-use crate::resources::progress::{Boots, Command, Deployment, Stage};
+use crate::resources::progress::{Activity, Boots, Command, Deployment, Stage};
 use crate::resources::text::url_origin;
 
 impl<'a> Pass<'a> {
@@ -68,9 +68,10 @@ impl<'a> Pass<'a> {
             return Ok(self.begin_deprovisioning());
         }
         if !self.request_is_withdrawn() {
+            let boot_wait = self.wait_for_network_boot();
             self.manage_power(true)?;
             self.examine_adopted_drive()?;
-            return Ok(self.settle());
+            return Ok(boot_wait.unwrap_or(self.settle()));
         }
         // The running system stays, and can still be fenced, until its replacement is known to be good.
         match self.check_replacement() {
@@ -192,7 +193,10 @@ impl<'a> Pass<'a> {
 
     /// BMCs lose media and overrides when they restart, so both are checked before each boot.
     fn prepare_live_iso(&mut self) -> Flow {
-        if let Some(attachment) = self.ensure_boot_image()? {
+        let attachment = self.ensure_boot_image()?;
+        if !self.has_virtual_media() {
+            self.prepare_network_boot(self.boots())?;
+        } else if let Some(attachment) = attachment {
             self.ensure_inserted(attachment)?;
             self.ensure_boot(BootOverride::CdAlways, None)?;
         } else if self.boots() == Some(Boots::Once) && self.system()?.boot_override == BootOverride::CdAlways {
@@ -207,6 +211,7 @@ impl<'a> Pass<'a> {
         let Some(deployment) = self.live_iso_deployment().filter(|_| self.boots() == Some(Boots::Always)) else {
             return Ok(None);
         };
+        self.require(Activity::NetworkBoot, self.check_iso_route())?;
         let source = self.source(Drive::Boot, &deployment.image);
         if self.attachment(Drive::Boot).is_none_or(|attachment| attachment.is_lost) {
             self.refuse_new_installer(&deployment.image)?;
@@ -218,7 +223,7 @@ impl<'a> Pass<'a> {
         self.ensure_attached(&source).map(Some)
     }
 
-    fn boots(&self) -> Option<Boots> {
+    pub(super) fn boots(&self) -> Option<Boots> {
         let recorded = self.live_iso_deployment()?.boots;
         Some(match annotations::boot_once(&self.host.metadata) {
             Ok(Some(true)) => Boots::Once,
@@ -233,7 +238,8 @@ impl<'a> Pass<'a> {
         let Some(adopted) = self.live_iso_deployment().filter(|it| it.boots == Boots::Unexamined) else {
             return Ok(());
         };
-        let foreign_origin = match self.drive(Drive::Boot)? {
+        let drive = if self.has_virtual_media() { self.drive(Drive::Boot)? } else { &DriveReading::Missing };
+        let foreign_origin = match drive {
             DriveReading::Inserted { image: Some(url) } if url.contains("://") => Some(url_origin(url)),
             DriveReading::Inserted { .. } => Some("a source that the BMC does not name".to_owned()),
             DriveReading::Empty | DriveReading::Missing => None,
@@ -249,6 +255,6 @@ impl<'a> Pass<'a> {
     }
 
     fn live_iso_deployment(&self) -> Option<Deployment> {
-        self.progress.deployment.clone().filter(|deployment| self.has_virtual_media() && deployment.image.is_live_iso())
+        self.progress.deployment.clone().filter(|deployment| deployment.image.is_live_iso())
     }
 }

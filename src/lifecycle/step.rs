@@ -93,6 +93,8 @@ impl Action {
                 "eject the virtual media"
             }
             Self::Send(Command::Boot(BootCommand { source: BootOverride::None, .. })) => "stop booting from the CD",
+            Self::Send(Command::Boot(BootCommand { source: BootOverride::Disk, .. })) => "boot from the disk",
+            Self::Send(Command::Boot(boot)) if boot.source.is_network() => "boot from the network",
             Self::Send(Command::Boot(_)) => "boot from the virtual CD",
             Self::Send(Command::SecureBoot(_)) => "change the secure boot setting",
         }
@@ -122,6 +124,7 @@ pub enum Reason {
     TooManyFailures,
     KeptOff,
     DownloadingImage,
+    BootingFromNetwork,
     StartingAgent,
     AgentSilent,
     InspectingHardware,

@@ -66,6 +66,10 @@ impl PublicAddress {
             .or_else(|| (!bound.ip().is_unspecified()).then(|| format!("http://{bound}")))
     }
 
+    pub fn has_host_url(&self) -> bool {
+        self.for_hosts.is_some()
+    }
+
     pub async fn for_host_behind(&self, bmc: &BmcAddress) -> Result<String, Fault> {
         match self.for_any_host() {
             Some(url) => Ok(url),

@@ -11,6 +11,7 @@ use super::iso::{Layout, PxeBoot};
 use super::{Media, server, transient};
 use crate::resources::fault::Fault;
 
+#[derive(Clone)]
 pub enum BootFiles {
     Linux {
         kernel: BootFile,
@@ -21,6 +22,7 @@ pub enum BootFiles {
     Iso(BootFile),
 }
 
+#[derive(Clone)]
 pub struct BootFile(Content);
 
 impl BootFile {

@@ -34,7 +34,7 @@ use self::address::PublicAddress;
 use self::assisted::ImageService;
 pub use self::assisted::{Catalogue, ImageServiceSettings};
 use self::attachments::Attachments;
-pub use self::attachments::Reads;
+pub use self::attachments::{DISK_SUFFIX, Reads};
 use self::bases::Bases;
 pub use self::boot_files::BootFiles;
 use self::cache::Cache;
@@ -196,10 +196,14 @@ impl Media {
         Ok(format!("{}/{}", self.address.for_host_behind(bmc).await?, attachments::rootfs_name(token)))
     }
 
+    pub fn has_host_url(&self) -> bool {
+        self.address.has_host_url()
+    }
+
     /// Where the agent behind this BMC can read an attached disk image.
     pub async fn disk_url(&self, token: &str, bmc: &BmcAddress, tls: bool) -> Result<String, Fault> {
         let base = if tls { self.address.over_tls_for_hosts()? } else { self.address.for_host_behind(bmc).await? };
-        Ok(format!("{base}/{token}{}", attachments::DISK_SUFFIX))
+        Ok(format!("{base}/{token}{DISK_SUFFIX}"))
     }
 
     /// How the machine behind this BMC reaches another of the daemon's TLS listeners.

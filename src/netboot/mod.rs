@@ -112,6 +112,10 @@ impl Netboot {
         self.0.mode
     }
 
+    pub fn site(&self) -> Site {
+        self.0.site
+    }
+
     pub fn interface(&self) -> &str {
         &self.0.interface.name
     }

@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::dhcp::{Leases, Ledger};
 use super::strangers::Strangers;
-use crate::media::Media;
+use crate::media::{BootFiles, Media};
 use crate::resources::mac::Mac;
 use crate::resources::network_boot::{BootReport, Milestone, NetworkBoot};
 
@@ -24,8 +24,10 @@ const TICKET_LIFETIME: Duration = Duration::from_mins(10);
 pub struct Offer {
     /// As it is stored.
     pub boot: NetworkBoot,
-    /// Of the attachment.
+    /// The attachment's, or the agent's.
     pub token: String,
+    /// For what is not an attachment.
+    pub files: Option<BootFiles>,
 }
 
 pub struct Roster {
@@ -47,16 +49,17 @@ struct Host {
     mac: Mac,
     boot: Option<Boot>,
     /// Rings when the boot gets further.
-    news: watch::Sender<()>,
+    news: watch::Sender<Milestone>,
 }
 
 pub(super) struct Boot {
     pub token: String,
+    pub files: Option<BootFiles>,
     /// It may be ahead of what is stored.
     pub state: NetworkBoot,
     pub stored_stage: watch::Sender<Milestone>,
     pub obstacle: Option<String>,
-    /// Whether it is over for iPXE. A single boot that an earlier term had begun to serve counts as that.
+    /// Whether it is a single boot that an earlier term had begun to send the kernel for.
     is_closed: bool,
     address: Option<Ipv4Addr>,
     ticket: Option<(String, Instant)>,
@@ -87,7 +90,6 @@ impl Roster {
         match (&mut host.boot, offer) {
             (Some(boot), Some(offer)) if boot.state.since == offer.boot.since && boot.token == offer.token => {
                 boot.state.once = offer.boot.once;
-                boot.is_closed = offer.boot.is_spent() && (boot.is_closed || boot.is_done());
                 boot.stored_stage.send_replace(offer.boot.reached);
             }
             (boot, offer) => {
@@ -102,7 +104,7 @@ impl Roster {
     }
 
     /// With a receiver that rings when there is more to report.
-    pub fn report(&self, name: &str) -> Option<(BootReport, watch::Receiver<()>)> {
+    pub fn report(&self, name: &str) -> Option<(BootReport, watch::Receiver<Milestone>)> {
         let hosts = self.hosts.lock();
         let host = hosts.by_name.get(name)?;
         let Boot { state, obstacle, .. } = host.boot.as_ref()?;
@@ -113,7 +115,7 @@ impl Roster {
         Some((BootReport { boot: *state, obstacle: obstacle.clone(), strangers }, host.news.subscribe()))
     }
 
-    /// Resolves when a lease waits to be stored, with all of them as text. No machine gets it until [`Self::leases_stored`].
+    /// Resolves with all leases as text, when one is new. No machine gets that before [`Self::leases_stored`].
     pub async fn leases_to_store(&self) -> (u64, String) {
         self.ledger.unstored().await
     }
@@ -166,17 +168,18 @@ impl Hosts {
         let before = (boot.state, boot.obstacle.is_some());
         let result = work(boot);
         if before != (boot.state, boot.obstacle.is_some()) {
-            host.news.send_replace(());
+            host.news.send_replace(boot.state.reached);
         }
         Some(result)
     }
 }
 
 impl Boot {
-    fn new(Offer { boot, token }: Offer) -> Self {
+    fn new(Offer { boot, token, files }: Offer) -> Self {
         let withdrawn = CancellationToken::new();
         Self {
             token,
+            files,
             state: boot,
             stored_stage: watch::Sender::new(boot.reached),
             obstacle: None,

@@ -16,6 +16,7 @@ use super::roster::{Boot, Roster};
 use super::site::{OPEN_SCRIPT, PREFIX};
 use super::{DhcpMode, Service, script};
 use crate::media::BootFiles;
+use crate::resources::fault::Fault;
 use crate::resources::mac::Mac;
 use crate::resources::network_boot::Milestone;
 
@@ -56,10 +57,10 @@ async fn for_host(
         service.strangers.lock().note(mac, Timestamp::now());
     }
     let is_named = |boot: &Boot| boot.script_name().is_some_and(|own| is_open || own == name);
-    let token = roster.with_boot(mac, |boot| is_named(boot).then(|| boot.token.clone())).flatten();
-    let token = token.ok_or(StatusCode::NOT_FOUND)?;
+    let image = roster.with_boot(mac, |boot| is_named(boot).then(|| (boot.token.clone(), boot.files.clone())));
+    let (token, files) = image.flatten().ok_or(StatusCode::NOT_FOUND)?;
     let script_url = service.site.host_url(mac, &name);
-    let files = match service.media.boot_files(&token, &service.site.origin()).await {
+    let files = match service.files_of(&token, files).await {
         Ok(files) => files,
         Err(fault) => {
             roster.with_boot(mac, |boot| boot.obstacle = Some(fault.message));
@@ -88,9 +89,9 @@ async fn for_boot(
 ) -> Answer {
     let (roster, mac) = service.caller(&mac)?;
     let pass = Pass { roster, mac, ticket };
-    let admitted = pass.with_boot(|boot| (boot.token.clone(), boot.withdrawn.clone()));
-    let (token, withdrawn) = admitted.ok_or(StatusCode::NOT_FOUND)?;
-    let files = service.media.boot_files(&token, &service.site.origin()).await;
+    let admitted = pass.with_boot(|boot| (boot.token.clone(), boot.files.clone(), boot.withdrawn.clone()));
+    let (token, files, withdrawn) = admitted.ok_or(StatusCode::NOT_FOUND)?;
+    let files = service.files_of(&token, files).await;
     let (file, starts_machine) = match (files.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?, &*name) {
         (BootFiles::Linux { initrd, .. }, script::INITRD) => (initrd, false),
         (BootFiles::Linux { kernel, .. }, script::KERNEL) => (kernel, true),
@@ -132,9 +133,9 @@ impl Pass {
     async fn record_request(&self) -> Result<(), StatusCode> {
         let stored = self.with_boot(|boot| {
             boot.reach(Milestone::KernelRequested);
-            boot.state.once.then(|| boot.stored_stage.subscribe())
+            boot.stored_stage.subscribe()
         });
-        let Some(mut stored) = stored.ok_or(StatusCode::NOT_FOUND)? else { return Ok(()) };
+        let mut stored = stored.ok_or(StatusCode::NOT_FOUND)?;
         let is_stored = async { stored.wait_for(|stage| *stage >= Milestone::KernelRequested).await.is_ok() };
         match tokio::time::timeout(STORE_PATIENCE, is_stored).await {
             Ok(true) => Ok(()),
@@ -147,6 +148,13 @@ impl Pass {
 impl Service {
     fn caller(&self, mac: &str) -> Result<(Arc<Roster>, Mac), StatusCode> {
         Ok((self.roster().ok_or(StatusCode::SERVICE_UNAVAILABLE)?, mac.parse().map_err(|_| StatusCode::NOT_FOUND)?))
+    }
+
+    async fn files_of(&self, token: &str, ready: Option<BootFiles>) -> Result<BootFiles, Fault> {
+        match ready {
+            Some(files) => Ok(files),
+            None => self.media.boot_files(token, &self.site.origin()).await,
+        }
     }
 
     fn ipxe_by_http(&self, name: &str) -> Answer {

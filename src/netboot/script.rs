@@ -27,7 +27,7 @@ pub(super) fn linux(script_url: &str, files_url: &str, arguments: &str) -> Strin
     let commands = format!(
         "imgfree\n\
          initrd {files_url}/{INITRD} || goto retry\n\
-         kernel {files_url}/{KERNEL} initrd={INITRD} BOOTIF=01-${{netX/mac:hexhyp}} {arguments} || goto retry\n\
+         kernel {files_url}/{KERNEL} initrd={INITRD} {arguments} || goto retry\n\
          boot || exit 1"
     );
     with_retries(&commands, script_url)

@@ -17,7 +17,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub(super) fn origin(&self) -> String {
+    pub fn origin(&self) -> String {
         format!("http://{}:{}", self.address, self.http_port)
     }
 

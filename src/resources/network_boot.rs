@@ -12,6 +12,8 @@ use super::mac::Mac;
 pub struct NetworkBoot {
     /// When the machine was started for it. It tells this boot from any other.
     pub since: Timestamp,
+    /// Whether the image is the agent, and not the host's own.
+    pub of_agent: bool,
     /// Whether the offer ends with its first use.
     pub once: bool,
     /// How far the machine has got.
@@ -28,7 +30,7 @@ pub enum Milestone {
     DhcpSeen,
     IpxeFetched,
     ScriptFetched,
-    // For a single boot this is stored before the kernel is sent, so that no crash can lead to a second one.
+    // Stored before the kernel is sent, so that no crash can hide a boot.
     KernelRequested,
     KernelFetched,
 }

@@ -10,6 +10,7 @@ use super::annotations::ACCEPT_MACHINE;
 use super::host::{ErrorType, Image};
 use super::machine::{BootOverride, Drive, FirmwareMode, Reset, SystemReading};
 use super::meta::ObjectMeta;
+use super::network_boot::NetworkBoot;
 
 pub const PROGRESS_FINALIZER: &str = "metald.io/progress";
 
@@ -97,6 +98,10 @@ pub struct Progress {
     pub agent_inspects: bool,
     /// The cleaning that belongs to the current operation.
     pub cleaning: Option<Cleaning>,
+    pub network_boot: Option<NetworkBoot>,
+    /// Whether the BMC may have been told to boot from the network, and has not been told otherwise since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub points_at_network: bool,
 }
 
 impl Progress {
@@ -237,7 +242,7 @@ struct CommandFields {
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BootCommand {
-    /// Whether and how often it boots from the CD.
+    /// What it boots from, and how often.
     pub source: BootOverride,
     /// The firmware mode, if it has to change.
     pub mode: Option<FirmwareMode>,
@@ -275,6 +280,7 @@ pub enum Activity {
     AgentNetwork,
     WriteSettings,
     Disks,
+    NetworkBoot,
 }
 
 /// Something that is failing.

@@ -127,3 +127,17 @@ async fn secure_boot_that_is_absent_or_unlicensed_is_unknown_and_cannot_be_set()
     assert_eq!(bmc.read_secure_boot().await, Ok(None));
     assert_fault(bmc.set_secure_boot(true).await, FaultKind::Refused, &["licence"]);
 }
+
+#[tokio::test]
+async fn the_network_is_a_target_and_the_disk_is_no_override() {
+    let server = Scripted::start(json!({})).await;
+    let mut bmc = server.connect();
+    for (wanted, target, enabled) in [
+        (BootOverride::PxeOnce, "Pxe", "Once"),
+        (BootOverride::HttpAlways, "UefiHttp", "Continuous"),
+        (BootOverride::Disk, "None", "Disabled"),
+    ] {
+        bmc.set_boot(wanted, None).await.unwrap();
+        assert_eq!(server.take_writes(), [patch(SYSTEM, target, enabled)]);
+    }
+}

@@ -195,6 +195,14 @@ impl Attachments {
         Ok(())
     }
 
+    /// `None` unless metald serves the host an ISO.
+    pub async fn iso_token(&self, host: &ObjectMeta) -> Result<Option<String>, StoreError> {
+        let record = self.read(host, BOOT_IMAGE_PREFIX).await?.map(|(_, record)| record);
+        Ok(record
+            .filter(|record| record.attachment.source.disk.is_none())
+            .and_then(|record| Some(record.served?.token)))
+    }
+
     /// Follows the BMC's reads of the boot image, from what was last stored.
     pub async fn watch_reads(&self, host: &ObjectMeta) -> Result<Option<watch::Receiver<Reads>>, StoreError> {
         let Some((_, record)) = self.read(host, BOOT_IMAGE_PREFIX).await? else { return Ok(None) };

@@ -15,6 +15,7 @@ use crate::media::Media;
 use crate::net::pki;
 use crate::proto::{self, BootSettings, DigestAlgorithm, Identity, ImageFormat, job};
 use crate::resources::annotations::{self, Delivery};
+use crate::resources::bmc_address::BmcAddress;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::host::State;
 use crate::resources::mac::Mac;
@@ -111,8 +112,12 @@ impl HostTask {
     ) -> Result<(Attachment, Served, BootSettings), Fault> {
         let (agents, media, metadata) = (self.agents()?, &self.shared.media, &inputs.host.metadata);
         let bmc = inputs.host.spec.bmc_address().parse().map_err(|error| Fault::new(FaultKind::Refused, error))?;
+        let endpoint = match self.site_for_agent(&bmc).filter(|_| agents.address.ip().is_unspecified()) {
+            Some(site) => format!("https://{}:{}", site.address, agents.address.port()),
+            None => media.origin_for_host(&bmc, agents.address).await?,
+        };
         let settings = BootSettings {
-            endpoint: media.origin_for_host(&bmc, agents.address).await?,
+            endpoint,
             server_name: SERVER_NAME.to_owned(),
             ca_pem: agents.ca_pem.clone(),
             token,
@@ -206,8 +211,10 @@ impl HostTask {
 
 fn identity_of(inputs: &Inputs) -> Identity {
     let machine = inputs.progress().and_then(|progress| progress.machine.clone()).unwrap_or_default();
+    // An IPMI BMC's GUID is often its own, and not the machine's.
+    let is_redfish = inputs.host.spec.bmc_address().parse().is_ok_and(|bmc: BmcAddress| bmc.driver.is_redfish());
     Identity {
-        uuid: machine.uuid.unwrap_or_default().to_lowercase(),
+        uuid: machine.uuid.filter(|_| is_redfish).unwrap_or_default().to_lowercase(),
         serial_number: machine.serial_number.unwrap_or_default(),
         macs: inputs.host.spec.boot_mac_address.parse::<Mac>().iter().map(Mac::to_string).collect(),
     }

@@ -89,6 +89,7 @@ impl HostTask {
         }
         self.shared.metrics.forget(&self.key);
         self.shared.live_images.index.forget(&self.key);
+        self.leave_roster();
         self.disconnect();
         (self.known, self.download, self.line, self.seen) = (None, None, None, Seen::default());
         if self.bell.retire() { Next::End } else { Next::Continue }

@@ -5,7 +5,7 @@ use super::inputs::Inputs;
 use crate::controller::attachments::{Served, media_source};
 use crate::lifecycle::{Attachment, DiskFormat, ImageSource};
 use crate::media::iso::ReadAt;
-use crate::media::{CachedImage, Media};
+use crate::media::{CachedImage, DISK_SUFFIX, Media};
 use crate::resources::annotations::Delivery;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::text::url_origin;
@@ -31,7 +31,10 @@ impl HostTask {
         } else {
             let bmc = inputs.host.spec.bmc_address().parse().map_err(|error| Fault::new(FaultKind::Refused, error))?;
             let token = Media::new_token();
-            let url = media.disk_url(&token, &bmc, source.delivery == Delivery::Https).await?;
+            let url = match self.site_for_agent(&bmc).filter(|_| source.delivery == Delivery::Http) {
+                Some(site) => format!("{}/{token}{DISK_SUFFIX}", site.origin()),
+                None => media.disk_url(&token, &bmc, source.delivery == Delivery::Https).await?,
+            };
             (url, Some(Served { token, digest: digest.clone(), base_url: None }))
         };
         Ok((Attachment { digest: Some(digest.into()), ..Attachment::new(source.clone(), url) }, served))

@@ -30,6 +30,7 @@ impl HostTask {
         self.shared.metrics.forget(&self.key);
         self.shared.live_images.index.forget(&self.key);
         self.shared.logs.forget(&self.key);
+        self.leave_roster();
         self.disconnect();
         (self.known, self.download, self.line) = (None, None, None);
 

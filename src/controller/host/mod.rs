@@ -7,6 +7,7 @@ mod building;
 mod disk_images;
 mod inputs;
 mod leaving;
+mod network;
 mod saving;
 mod sleeping;
 mod unreadable;
@@ -26,6 +27,7 @@ use crate::bmc::{Access, Bmc};
 use crate::lifecycle::{self, Reason, Seen, Step};
 use crate::media::FetchState;
 use crate::resources::host::HOST_FINALIZER;
+use crate::resources::network_boot::Milestone;
 use crate::store::{Key, StoreError};
 
 struct HostTask {
@@ -43,6 +45,8 @@ struct HostTask {
     /// The token that a LiveImage's ISO is being built for.
     reserved_token: Option<String>,
     line: Option<Box<agent::Line>>,
+    /// Rings when a boot from the network gets further.
+    boot_news: Option<watch::Receiver<Milestone>>,
     /// The host was settled and has not been edited, so a slow answer is not worth a write.
     is_routine: bool,
 }
@@ -65,6 +69,7 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
         download: None,
         reserved_token: None,
         line: None,
+        boot_news: None,
         is_routine: false,
     };
     task.shared.metrics.count_pass(&task.key);
@@ -123,6 +128,8 @@ impl HostTask {
         }
 
         let about_agent = Box::pin(self.learn_of_agent(&inputs)).await?;
+        self.enrol(&inputs).await?;
+        let boot_report = self.learn_of_boot();
         let credentials = inputs.credentials();
         let mut plan = lifecycle::plan(&lifecycle::Facts {
             now: Timestamp::now(),
@@ -137,12 +144,14 @@ impl HostTask {
             recipes: &inputs.built.recipes,
             agent: about_agent.agent.as_ref(),
             data_faults: &about_agent.data_faults,
+            boot_report: boot_report.as_ref(),
             seen: &self.seen,
         });
-        drop(about_agent);
+        drop((about_agent, boot_report));
         self.note_rival_shards(&inputs, &mut plan);
         let saved = self.save(&mut inputs, plan).await;
         self.known = Some(inputs.edition());
+        self.enrol(&inputs).await?;
         match saved? {
             _ if stopping => return Ok(Next::End),
             _ if letting_go => {

@@ -4,7 +4,8 @@ use std::future::pending;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use super::HostTask;
 use super::inputs::Inputs;
@@ -14,10 +15,13 @@ use crate::lifecycle::{self, Reason, Wait};
 use crate::media::FetchState;
 use crate::resources::host::BareMetalHost;
 use crate::resources::meta::ObjectMeta;
+use crate::resources::network_boot::Milestone;
 use crate::store::{Part, StoreError};
 
 /// Each report of a download's progress is a pass, for every host that waits for it.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
+/// A boot's first steps come close together, and a rack's all at once. Only the kernel waits to be stored.
+const MILESTONE_PAUSE: Duration = Duration::from_secs(3);
 /// In a cluster, no watch tells of a new Secret.
 const SECRET_LOOK_PAUSE: Duration = Duration::from_secs(5);
 
@@ -67,20 +71,18 @@ impl HostTask {
                 }
             }
         };
-        let mut news = self.line.as_ref().map(|line| line.news.clone());
-        let agent_spoke = async {
-            if let Some(news) = &mut news
-                && news.changed().await.is_ok()
-            {
-                return;
-            }
-            pending().await
+        let agent_spoke = rung(self.line.as_ref().map(|line| line.news.clone()));
+        let boot_news = self.boot_news.clone();
+        let boot_went_on = async {
+            let mut news = rung(boot_news).await;
+            drop(timeout(MILESTONE_PAUSE, news.wait_for(|reached| *reached >= Milestone::KernelRequested)).await);
         };
         let reports_reads = wait.reason != Reason::Paused;
         tokio::select! {
             () = timer => {}
             () = downloaded => {}
-            () = agent_spoke => {}
+            _ = agent_spoke => {}
+            () = boot_went_on => {}
             () = self.changed() => {}
             () = secret_came, if awaits_secret && shared.shard.is_some() => {}
             () = shared.stop.cancelled() => {}
@@ -99,6 +101,15 @@ impl HostTask {
             }
         }
     }
+}
+
+async fn rung<T>(bell: Option<watch::Receiver<T>>) -> watch::Receiver<T> {
+    if let Some(mut bell) = bell
+        && bell.changed().await.is_ok()
+    {
+        return bell;
+    }
+    pending().await
 }
 
 /// Ends only on an error.

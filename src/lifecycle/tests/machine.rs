@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::lifecycle::PerDrive;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::machine::{BootOverride, Drive, DriveReading, FirmwareMode, Health, Power, Reset, SystemReading};
+use crate::resources::network_boot::NetworkBoot;
 use crate::resources::progress::Command;
 
 /// What happens to one command.
@@ -43,6 +44,13 @@ pub struct Machine {
     /// While set, every request fails this way.
     pub outage: Option<FaultKind>,
     pub mishaps: VecDeque<Mishap>,
+    /// It shows no UUID and no firmware mode.
+    pub is_ipmi: bool,
+    /// What it would get from the network.
+    pub offer: Option<(NetworkBoot, String)>,
+    /// The offer whose kernel it last fetched.
+    pub fetched: Option<Timestamp>,
+    pub is_unplugged: bool,
     turning: Option<(Timestamp, bool)>,
 }
 
@@ -63,6 +71,10 @@ impl Default for Machine {
             falls_to_mode: None,
             outage: None,
             mishaps: VecDeque::new(),
+            is_ipmi: false,
+            offer: None,
+            fetched: None,
+            is_unplugged: false,
             turning: None,
         }
     }
@@ -78,12 +90,27 @@ impl Machine {
     pub fn turn(&mut self, on: bool) {
         self.turning = None;
         if on && !self.is_on {
-            self.boots.push(self.drives.boot.clone().filter(|_| self.boot_override != BootOverride::None));
-            if self.boot_override == BootOverride::CdOnce {
+            let image = if self.boot_override.is_network() {
+                self.fetch()
+            } else {
+                self.drives.boot.clone().filter(|_| self.boots_from_cd())
+            };
+            self.boots.push(image);
+            if matches!(self.boot_override, BootOverride::CdOnce | BootOverride::PxeOnce | BootOverride::HttpOnce) {
                 self.boot_override = BootOverride::None;
             }
         }
         self.is_on = on;
+    }
+
+    fn boots_from_cd(&self) -> bool {
+        matches!(self.boot_override, BootOverride::CdOnce | BootOverride::CdAlways)
+    }
+
+    fn fetch(&mut self) -> Option<String> {
+        let (boot, url) = self.offer.clone().filter(|_| !self.is_unplugged)?;
+        let is_repeat = self.fetched.replace(boot.since) == Some(boot.since);
+        (!(boot.once && is_repeat)).then_some(url)
     }
 
     pub fn reach(&self) -> Result<(), Fault> {
@@ -99,12 +126,12 @@ impl Machine {
         };
         SystemReading {
             path: "/redfish/v1/systems/1".to_owned(),
-            uuid: Some(self.uuid.clone()),
+            uuid: (!self.is_ipmi).then(|| self.uuid.clone()),
             serial_number: None,
             power,
             health: Some(Health::Ok),
-            boot_override: self.boot_override,
-            firmware_mode: Some(self.firmware_mode),
+            boot_override: if self.boots_from_cd() { self.boot_override } else { BootOverride::None },
+            firmware_mode: (!self.is_ipmi).then_some(self.firmware_mode),
             offers_graceful_shutdown: self.offers_graceful,
             offers_graceful_restart: self.offers_graceful,
             profile: None,

@@ -4,6 +4,7 @@ mod agent;
 mod disks;
 mod failures;
 mod machine;
+mod network;
 mod overlays;
 mod ramdisk;
 mod random;

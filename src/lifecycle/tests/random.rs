@@ -44,6 +44,8 @@ enum Happening {
     Turns(usize, Option<Crash>),
     Time(i64),
     Agent(AgentHappening),
+    /// A new daemon setting.
+    NetworkBoot(bool),
 }
 
 fn happenings() -> impl Strategy<Value = Happening> {
@@ -94,6 +96,10 @@ fn happenings_with_agent() -> impl Strategy<Value = Happening> {
         4 => agent_happenings().prop_map(Happening::Agent),
         8 => select(vec![15, 30, 60, 200]).prop_map(Happening::Time),
     ]
+}
+
+fn happenings_by_network() -> impl Strategy<Value = Happening> {
+    prop_oneof![40 => happenings_with_agent(), 1 => select(vec![true, true, false]).prop_map(Happening::NetworkBoot)]
 }
 
 /// Judges commands by the user's edits alone, knowing nothing of the planner's progress.
@@ -182,6 +188,7 @@ impl Judge {
                 }
             }
             Happening::Time(seconds) => self.run(seconds),
+            Happening::NetworkBoot(is_on) => world.set_network(is_on),
             Happening::Agent(happening) => {
                 happening.apply(world);
                 self.judged_boots = world.machine.boots.len();
@@ -254,9 +261,10 @@ impl Judge {
                     let is_outdated = state == State::Provisioned && spec.image != before.status.provisioning.image;
                     assert!(!is_outdated || self.has_had_reboot, "an image that is no longer wanted was started");
                 }
-                Command::Boot(BootCommand { source: BootOverride::CdAlways, .. })
-                    if self.has_installer() && self.world.ramdisk.ticket.is_none() =>
-                {
+                Command::Boot(BootCommand {
+                    source: BootOverride::CdAlways | BootOverride::PxeAlways | BootOverride::HttpAlways,
+                    ..
+                }) if self.has_installer() && self.world.ramdisk.ticket.is_none() => {
                     panic!("an installer was set to boot each time in {state}");
                 }
                 // A running system may be reading its ISO.
@@ -265,6 +273,12 @@ impl Judge {
                 }
                 _ => {}
             }
+        }
+        if let Some((boot, url)) = self.world.machine.offer.as_ref().filter(|(boot, _)| !boot.is_spent()) {
+            let state = self.world.state();
+            assert!(!(boot.of_agent && state.is_provisioned()), "the agent is on offer in {state}");
+            assert!(boot.of_agent || !url.ends_with(".raw"), "a disk image is on offer");
+            assert!(boot.once || boot.of_agent || !self.has_installer(), "an installer is on offer at every boot");
         }
         self.judged_commands = self.world.sent.len();
         self.note_boots();
@@ -295,9 +309,8 @@ fn starts() -> impl Strategy<Value = Start> {
     (any::<(bool, bool, bool, bool)>(), prop::bool::weighted(0.2), select(vec![0, 0, 2, 11]))
 }
 
-fn tell(story: Vec<Happening>, start: Start, has_agent: bool) -> Result<(), TestCaseError> {
+fn tell(mut world: World, story: Vec<Happening>, start: Start, has_agent: bool) -> Result<(), TestCaseError> {
     let ((starts_on, ignores_shutdown, shows_transitions, secure), never_off, lag) = start;
-    let mut world = World::new();
     world.set_agent(has_agent);
     (world.machine.is_on, world.machine.ignores_shutdown) = (starts_on, ignores_shutdown);
     (world.machine.lag, world.machine.shows_transitions) = (SignedDuration::from_secs(lag), shows_transitions);
@@ -324,7 +337,7 @@ fn tell(story: Vec<Happening>, start: Start, has_agent: bool) -> Result<(), Test
     // Commands that are still out may yet fail, and their back-off can be hours by now.
     judge.run(5 * 60);
     judge.world.restart();
-    judge.run(if has_agent { 60 * 60 } else { 30 * 60 });
+    judge.run(if has_agent || judge.world.policy.network.is_some() { 60 * 60 } else { 30 * 60 });
     let world = &judge.world;
     prop_assert_eq!(world.is_gone, world.host.metadata.is_deleting());
     if let Some(wait) = world.wait.as_ref().filter(|_| !world.is_gone) {
@@ -350,7 +363,7 @@ proptest! {
         story in prop::collection::vec(happenings(), 10..70),
         start in starts(),
     ) {
-        tell(story, start, false)?;
+        tell(World::new(), story, start, false)?;
     }
 }
 
@@ -363,6 +376,16 @@ proptest! {
         story in prop::collection::vec(happenings_with_agent(), 10..70),
         start in starts(),
     ) {
-        tell(story, start, true)?;
+        tell(World::new(), story, start, true)?;
+    }
+
+    #[test]
+    fn the_same_holds_for_machines_that_boot_from_the_network(
+        story in prop::collection::vec(happenings_by_network(), 10..70),
+        start in starts(),
+        scheme in select(vec!["ipmi", "ipmi", "redfish", "redfish-uefihttp"]),
+        has_agent in any::<bool>(),
+    ) {
+        tell(World::by_network(scheme), story, start, has_agent)?;
     }
 }

@@ -10,8 +10,10 @@ use crate::resources::companions::DataImage;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::hardware::{Cpu, HardwareData, HardwareDetails, Nic};
 use crate::resources::host::*;
+use crate::resources::mac::Mac;
 use crate::resources::machine::{Drive, Power, Reset};
 use crate::resources::meta::{ObjectMeta, Truth};
+use crate::resources::network_boot::{BootReport, Milestone, NetworkBoot};
 use crate::resources::progress::{Command, Progress};
 
 pub const FIRST: &str = "http://images.example/first.iso";
@@ -65,6 +67,7 @@ pub struct World {
     pub machine: Machine,
     pub ramdisk: Ramdisk,
     pub data_faults: DataFaults,
+    pub strangers: Vec<Mac>,
     pub sent: Vec<Sent>,
     pub assigned: Vec<Assignment>,
     pub events: Vec<&'static str>,
@@ -98,7 +101,7 @@ impl World {
             ObjectMeta { uid: "uid".to_owned(), generation: Some(1), ..ObjectMeta::named("default", "host") };
         Self {
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
-            policy: Policy { boot_once: false, provisioning_attempts: 5, agent: None },
+            policy: Policy { boot_once: false, provisioning_attempts: 5, agent: None, network: None },
             host: BareMetalHost {
                 metadata,
                 spec: HostSpec { bmc: Some(bmc), ..HostSpec::default() },
@@ -114,6 +117,7 @@ impl World {
             machine: Machine::default(),
             ramdisk: Ramdisk::default(),
             data_faults: DataFaults::default(),
+            strangers: Vec::new(),
             sent: Vec::new(),
             assigned: Vec::new(),
             events: Vec::new(),
@@ -124,6 +128,15 @@ impl World {
             busy_turns: 0,
             tokens: 0,
         }
+    }
+
+    pub fn by_network(scheme: &str) -> Self {
+        let mut world = Self::new();
+        world.host.spec.bmc.as_mut().unwrap().address = format!("{scheme}://192.0.2.1");
+        world.host.spec.boot_mac_address = MAC.to_owned();
+        world.machine.is_ipmi = !scheme.contains("redfish");
+        world.set_network(true);
+        world
     }
 
     pub fn available() -> Self {
@@ -197,6 +210,28 @@ impl World {
     pub fn set_agent(&mut self, is_on: bool) {
         self.policy.agent = is_on.then_some(AgentPolicy { boot_time: SignedDuration::from_mins(30), is_signed: false });
         self.restart();
+    }
+
+    /// It takes a restart.
+    pub fn set_network(&mut self, is_on: bool) {
+        self.policy.network = is_on.then(|| NetworkPolicy { interface: "eth1".to_owned(), answers_dhcp: true });
+        self.restart();
+        self.offer_what_is_stored();
+    }
+
+    fn offer_what_is_stored(&mut self) {
+        let boot = self.progress.as_ref().and_then(|it| it.network_boot).filter(|_| self.policy.network.is_some());
+        self.machine.offer = boot.and_then(|boot| {
+            let agent = self.ramdisk.ticket.as_ref().map(|ticket| &ticket.iso);
+            Some((boot, if boot.of_agent { agent } else { self.attachments.boot.as_ref() }?.url.clone()))
+        });
+    }
+
+    /// It outlasts a restart, since no kernel is sent before the request for it is stored.
+    fn boot_report(&self) -> Option<BootReport> {
+        let boot = self.progress.as_ref()?.network_boot?;
+        let reached = if self.machine.fetched == Some(boot.since) { Milestone::KernelFetched } else { boot.reached };
+        Some(BootReport { boot: NetworkBoot { reached, ..boot }, obstacle: None, strangers: self.strangers.clone() })
     }
 
     pub fn restart(&mut self) {
@@ -274,10 +309,13 @@ impl World {
             recipes: &self.recipes(),
             agent: self.ramdisk.ticket.as_ref(),
             data_faults: &self.data_faults,
+            boot_report: self.boot_report().as_ref(),
             seen: &self.seen,
         });
         self.check(&plan);
-        match self.store(plan, crash) {
+        let step = self.store(plan, crash);
+        self.offer_what_is_stored();
+        match step {
             Some(Step::Do(action)) => self.perform(action),
             Some(Step::Wait(wait)) => (self.wait, self.busy_turns) = (Some(wait), 0),
             Some(Step::Again) | None => {}

@@ -248,12 +248,14 @@ fn remarks(host: &BareMetalHost, stays_detached: bool) -> Vec<String> {
         if host.spec.wanted_image().is_some_and(|image| !image.is_live_iso()) {
             remarks.push("it has a disk image, so metald needs --agent-image to provision it again".to_owned());
         }
-        let limits = [
-            (host.spec.wanted_custom_deploy().is_some(), "it has a customDeploy"),
-            (!driver.has_virtual_media(), "the scheme of its BMC address boots over the network"),
-        ];
-        let causes = limits.into_iter().filter_map(|(applies, cause)| applies.then_some(cause));
-        remarks.extend(causes.map(|cause| format!("{cause}, so metald can power it but not provision it again")));
+        if host.spec.wanted_custom_deploy().is_some() {
+            remarks.push("it has a customDeploy, so metald can power it but not provision it again".to_owned());
+        }
+        if !driver.has_virtual_media() {
+            remarks.push(
+                "it boots over the network, so metald needs --netboot-interface to provision it again".to_owned(),
+            );
+        }
     }
     remarks
 }

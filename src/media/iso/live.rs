@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::areas::{self, Kargs};
-use super::arguments::{self, ROOTFS_URL, assignment};
+use super::arguments::{ROOTFS_URL, assignment};
 use super::layout::{ExtraFile, Layout, Overwrite, ReadAt, length_of};
 use super::miniso::{self, Minimal};
 use super::patches::{Customisation, Form, Patches};
@@ -17,11 +17,7 @@ use super::remaster::{Additions, Plan};
 use super::volume::Volume;
 use super::{IsoError, Result, damaged, invalid, nmstate, unsupported};
 
-/// The kernel wants each of several initrds to start on such a boundary.
-const INITRD_ALIGNMENT: u64 = 4;
 const ADDRSIZE: &str = "images/initrd.addrsize";
-/// In a minimal ISO that an image service has made.
-const ASSISTED_INITRDS: [&str; 2] = ["images/assisted_installer_custom.img", "images/nmstate.img"];
 
 /// A file that is served as the ISO has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,13 +41,6 @@ pub struct Summary {
     pub takes_keyfiles: bool,
 }
 
-/// What boots the same system as an ISO, with no drive.
-pub struct PxeBoot {
-    pub kernel: Layout,
-    pub initrd: Layout,
-    pub arguments: String,
-}
-
 #[derive(Default, Deserialize)]
 struct Features {
     #[serde(default, rename = "live-initrd-network")]
@@ -60,11 +49,11 @@ struct Features {
 
 /// Keeps its base open. Share one among all hosts: what their minimal ISOs have in common is built on first use.
 pub struct LiveIso {
-    whole: Layout,
-    volume: Volume,
-    ignition: Range<u64>,
-    has_embedded: bool,
-    kargs: Option<Kargs>,
+    pub(super) whole: Layout,
+    pub(super) volume: Volume,
+    pub(super) ignition: Range<u64>,
+    pub(super) has_embedded: bool,
+    pub(super) kargs: Option<Kargs>,
     features: Features,
     is_s390x: bool,
     minimal: Mutex<Option<Arc<Minimal>>>,
@@ -147,42 +136,8 @@ impl LiveIso {
                 let patched = with_archive(&minimal.layout, &minimal.ignition, patches, overwrites)?;
                 plan.extend(&minimal, &patched, &Additions { rootfs_url, ramdisk: &patches.ramdisk, nmstate })
             }
-            Form::Initrd => {
-                let mut initrd = self.whole.builder();
-                initrd.copy(&self.whole, self.locate(Artifact::Initrd)?);
-                for part in [&patches.archive, &patches.ramdisk].into_iter().filter(|part| !part.is_empty()) {
-                    initrd.align(INITRD_ALIGNMENT).bytes(part.clone());
-                }
-                if let Some(file) = nmstate {
-                    initrd.align(INITRD_ALIGNMENT).file(file);
-                }
-                Ok(initrd.finish())
-            }
+            Form::Initrd => self.pxe_initrd(patches, nmstate, false),
         }
-    }
-
-    /// `rootfs_url` is where this ISO's rootfs is served. An ISO that has none names its own.
-    pub fn pxe_boot(&self, patches: &Patches, nmstate: Option<&ExtraFile>, rootfs_url: &str) -> Result<PxeBoot> {
-        let mut initrd = self.whole.builder();
-        initrd.copy(&self.whole, self.locate(Artifact::Initrd)?);
-        if patches.archive.is_empty() && self.has_embedded {
-            initrd.align(INITRD_ALIGNMENT).copy(&self.whole, self.ignition.clone());
-        }
-        for part in [&patches.archive, &patches.ramdisk].into_iter().filter(|part| !part.is_empty()) {
-            initrd.align(INITRD_ALIGNMENT).bytes(part.clone());
-        }
-        for path in ASSISTED_INITRDS {
-            if let Some(file) = self.volume.file(&self.whole, path)? {
-                initrd.align(INITRD_ALIGNMENT).copy(&self.whole, file);
-            }
-        }
-        if let Some(file) = nmstate {
-            initrd.align(INITRD_ALIGNMENT).file(file);
-        }
-        let own = self.kargs.as_ref().map_or("", |kargs| &kargs.current);
-        let rootfs_url = self.locate(Artifact::Rootfs).is_ok().then_some(rootfs_url);
-        let arguments = arguments::for_pxe(own, rootfs_url, &patches.arguments);
-        Ok(PxeBoot { kernel: self.artifact(Artifact::Kernel)?, initrd: initrd.finish(), arguments })
     }
 
     pub fn artifact(&self, artifact: Artifact) -> Result<Layout> {
@@ -236,7 +191,7 @@ impl LiveIso {
         })
     }
 
-    fn locate(&self, artifact: Artifact) -> Result<Range<u64>> {
+    pub(super) fn locate(&self, artifact: Artifact) -> Result<Range<u64>> {
         self.first_of(match artifact {
             Artifact::Kernel => &["images/pxeboot/kernel.img", "images/pxeboot/vmlinuz"],
             Artifact::Initrd => &["images/pxeboot/initrd.img"],

@@ -12,6 +12,7 @@ mod live;
 mod miniso;
 mod nmstate;
 mod patches;
+mod pxe;
 mod remaster;
 #[cfg(test)]
 mod tests;
@@ -21,8 +22,9 @@ use std::io;
 
 pub use self::arguments::render as render_kernel_arguments;
 pub use self::layout::{ExtraFile, Layout, OpenFile, Overwrite, ReadAt};
-pub use self::live::{Artifact, LiveIso, PxeBoot, Summary};
+pub use self::live::{Artifact, LiveIso, Summary};
 pub use self::patches::{Customisation, Form, Patches};
+pub use self::pxe::PxeBoot;
 pub use self::volume::Volume;
 
 /// No message quotes an Ignition config, a keyfile, a URL or the value of a kernel argument.

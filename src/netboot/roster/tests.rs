@@ -11,7 +11,11 @@ fn roster() -> Roster {
 
 fn offer(second: i64, once: bool, reached: Milestone) -> Option<Offer> {
     let since = Timestamp::from_second(second).unwrap();
-    Some(Offer { boot: NetworkBoot { since, once, reached, by_sanboot: false }, token: "token".to_owned() })
+    Some(Offer {
+        boot: NetworkBoot { since, of_agent: false, once, reached, by_sanboot: false },
+        token: "token".to_owned(),
+        files: None,
+    })
 }
 
 fn has_script(roster: &Roster) -> bool {

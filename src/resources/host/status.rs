@@ -15,6 +15,7 @@ use crate::resources::meta::{Condition, SecretReference, Time};
 pub const WAITING: &str = "Waiting";
 /// The condition that says whether the BMC has read its ISO.
 pub const IMAGE_READ: &str = "ImageRead";
+pub const NETWORK_BOOT: &str = "NetworkBoot";
 
 /// What was last seen and done.
 #[skip_serializing_none]

@@ -56,3 +56,17 @@ async fn a_profile_does_not_claim_its_redfish_recording_for_ipmi() {
     let pinned = Access { profile: Some("supermicro".into()), ..access(&simulator.address()) };
     assert_eq!(bmcs().connect(pinned).unwrap().read_system().await.unwrap().profile.unwrap().evidence, "reports");
 }
+
+#[tokio::test(start_paused = true)]
+async fn overrides_become_boot_flags_with_the_mode() {
+    use crate::resources::machine::BootOverride::{Disk, PxeAlways, PxeOnce};
+    let (simulator, mut bmc) = simulated(|_| ()).await;
+    for (wanted, mode, flags) in [
+        (PxeOnce, FirmwareMode::Uefi, [0xa0, 0x04]),
+        (PxeAlways, FirmwareMode::Legacy, [0xc0, 0x04]),
+        (Disk, FirmwareMode::Uefi, [0xe0, 0x08]),
+    ] {
+        bmc.set_boot(wanted, Some(mode)).await.unwrap();
+        assert_eq!(boot(&simulator, &mut bmc).await, Some(flags));
+    }
+}

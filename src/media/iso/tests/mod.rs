@@ -1,6 +1,7 @@
 //! The scenario `assisted` has coreos-installer, xorriso and QEMU read the same forms, made from real layouts.
 
 mod forms;
+mod pxe;
 mod random;
 mod refusals;
 mod stored;

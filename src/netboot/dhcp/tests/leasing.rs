@@ -87,7 +87,8 @@ fn a_relayed_machine_gets_its_own_subnets_address_and_router_and_renews_directly
 #[test]
 fn settings_that_cannot_work_are_refused_with_the_cause() {
     let range = "192.0.2.10-192.0.2.20";
-    let cases: [(&[&str], &[&str], &[&str], &str); 9] = [
+    type Values<'a> = &'a [&'a str];
+    let cases: [(Values, Values, Values, &str); 9] = [
         (&["192.0.2.10"], &[], &[], "expected FIRST-LAST"),
         (&["192.0.2.20-192.0.2.10"], &[], &[], "after the last"),
         (&["10.0.0.0-10.1.0.0/8"], &[], &[], "at most 65,536"),
