@@ -138,7 +138,12 @@ class Replica:
     """`metald serve` as the ServiceAccount. Like a pod, it starts with an empty data folder."""
 
     def __init__(
-        self, cluster: Cluster, *flags: str, name: str = "metald", api_port: int | None = None
+        self,
+        cluster: Cluster,
+        *flags: str,
+        name: str = "metald",
+        api_port: int | None = None,
+        media_address: str = "127.0.0.1",
     ) -> None:
         self.name = name
         self.api_port = api_port or free_port()
@@ -146,6 +151,7 @@ class Replica:
         self.should_run = False
         self._cluster = cluster
         self._flags = flags
+        self._media_address = media_address
         self._starts = 0
         cluster.replicas.append(self)
 
@@ -156,7 +162,7 @@ class Replica:
             *("--kubeconfig", self._cluster.daemon_kubeconfig),
             *("--data-dir", data_dir),
             *("--api-listen", f"127.0.0.1:{self.api_port}"),
-            *("--media-listen", f"127.0.0.1:{self.media_port}"),
+            *("--media-listen", f"{self._media_address}:{self.media_port}"),
             *("--allow-network", "127.0.0.0/8"),
             *self._flags,
         ]

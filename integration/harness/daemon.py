@@ -29,6 +29,7 @@ class Daemon:
         name: str = "metald",
         wrapper: Command = (),
         media_port: int | None = None,
+        media_address: str = "127.0.0.1",
     ) -> None:
         self._context = context
         self._name = name
@@ -43,7 +44,7 @@ class Daemon:
             "serve",
             *("--data-dir", self.data_dir),
             *("--api-listen", f"127.0.0.1:{free_port()}"),
-            *("--media-listen", f"127.0.0.1:{self.media_port}"),
+            *("--media-listen", f"{media_address}:{self.media_port}"),
             *("--allow-network", "127.0.0.0/8"),
             *flags,
         ]

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from harness import namespaces
 from harness.checks import expect
 from harness.paths import CACHE, REPOSITORY
 from harness.processes import Command, attempt, output_of
@@ -23,13 +24,14 @@ def debian(*packages: str) -> None:
         return
     expect(os.geteuid() == 0, f"run as root, or first: apt-get install {' '.join(missing)}")
     print(f"installing Debian packages: {' '.join(missing)}", file=sys.stderr)
-    update_debian_index()
     options = ["--yes", "--no-install-recommends", "--option=DPkg::Lock::Timeout=300"]
-    output_of(
-        ["apt-get", "install", *options, *missing],
-        env={"DEBIAN_FRONTEND": "noninteractive"},
-        seconds=_INSTALL_SECONDS,
-    )
+    with namespaces.at_home():
+        update_debian_index()
+        output_of(
+            ["apt-get", "install", *options, *missing],
+            env={"DEBIAN_FRONTEND": "noninteractive"},
+            seconds=_INSTALL_SECONDS,
+        )
 
 
 @functools.cache
@@ -136,7 +138,8 @@ def cached(name: str, recipe: Sequence[str], build: Callable[[Path], None]) -> P
             print(f"installing {name} in {folder}", file=sys.stderr)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            build(folder)
+            with namespaces.at_home():
+                build(folder)
             complete.touch()
     return folder
 
