@@ -378,6 +378,10 @@ proptest! {
     ) {
         tell(World::new(), story, start, true)?;
     }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 250, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn the_same_holds_for_machines_that_boot_from_the_network(
