@@ -182,7 +182,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The token ends, but the machine stays on until the retry, so that its console can be read.
-    fn give_up_on_agent(&mut self, message: String) -> Step {
+    pub(super) fn give_up_on_agent(&mut self, message: String) -> Step {
         if let Some(boot) = &mut self.progress.agent {
             (boot.stage, boot.losses) = (BootStage::Over, 0);
         }

@@ -10,11 +10,12 @@ use super::agent_watch::Job;
 use super::disks::DiskRules;
 use super::pass::{Flow, Pass, fingerprint};
 use super::step::{Reason, Step};
-use crate::resources::agent_progress::Cleaning;
-use crate::resources::host::CleaningMode;
+use crate::resources::agent_progress::{BootStage, Cleaning};
+use crate::resources::host::{CleaningMode, State};
 use crate::resources::progress::Activity;
 
 pub(super) const CLEANED: &str = "Cleaned";
+const JOB_PREFIX: &str = "clean-";
 const CLEANING_LIMIT: SignedDuration = SignedDuration::from_mins(30);
 
 impl Pass<'_> {
@@ -29,22 +30,27 @@ impl Pass<'_> {
     }
 
     fn cleaning_is_disabled(&self) -> bool {
-        self.spec.automated_cleaning_mode == Some(CleaningMode::Disabled)
+        // Admission refuses this late edit, but a cluster may run without it.
+        let runs_something_else = self.spec.externally_provisioned && self.state() != State::Deprovisioning;
+        self.spec.automated_cleaning_mode == Some(CleaningMode::Disabled) || runs_something_else
     }
 
     /// Returns once no cleaning is due.
     pub(super) fn clean(&mut self) -> Flow {
         if !self.cleaning_is_due() {
+            self.stop_cleaning();
             self.recover(Activity::Disks);
             return Ok(());
         }
-        let rules = DiskRules::of(&self.facts.host.metadata).map_err(|why| self.block(Activity::Disks, why))?;
+        let rules = DiskRules::of(&self.facts.host.metadata).inspect_err(|_| self.stop_cleaning());
+        let rules = rules.map_err(|why| self.block(Activity::Disks, why))?;
         let live = self.ensure_agent()?;
-        let choice = self.require(Activity::Disks, rules.for_cleaning(&live.inventory.disks))?;
+        let choice = rules.for_cleaning(&live.inventory.disks).inspect_err(|_| self.stop_cleaning());
+        let choice = self.require(Activity::Disks, choice)?;
         // An edit that changes the choice makes it another job, which stops the first.
         let names: Vec<_> = choice.erased.iter().map(|disk| disk.name.as_str()).collect();
         let writes = self.progress.agent.as_ref().map_or(0, |boot| boot.writes);
-        let id = format!("clean-{writes}-{}", fingerprint(&names.join(" ")));
+        let id = format!("{JOB_PREFIX}{writes}-{}", fingerprint(&names.join(" ")));
         let job =
             Job { id, reason: Reason::CleaningDisks, doing: "erasing the disks".to_owned(), limit: CLEANING_LIMIT };
         self.ensure_done(&live, &job, |_| {
@@ -56,6 +62,17 @@ impl Pass<'_> {
         self.event("CleaningComplete", message);
         self.progress.cleaning = Some(Cleaning::Done);
         Err(Step::Again)
+    }
+
+    /// An agent carries on with its job until it gets another, or its token ends.
+    fn stop_cleaning(&mut self) {
+        let task = self.progress.agent.as_ref().and_then(|boot| boot.task.as_ref());
+        if self.progress.cleaning == Some(Cleaning::Owed)
+            && self.boot_stage() == Some(BootStage::Running)
+            && task.is_some_and(|task| task.id.starts_with(JOB_PREFIX))
+        {
+            self.set_boot_stage(BootStage::Over);
+        }
     }
 
     /// For the end of a state that cleans.

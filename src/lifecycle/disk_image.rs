@@ -8,6 +8,7 @@ use super::disks::{DiskRules, describe};
 use super::facts::DiskFormat;
 use super::pass::{Flow, Pass, fingerprint};
 use super::step::{Reason, Step};
+use crate::resources::disk_names::PROTECT_DISKS;
 use crate::resources::host::{BootMode, Image, ImageFormat};
 use crate::resources::machine::{Drive, Reset};
 use crate::resources::progress::{Activity, Command, Deployment, Stage};
@@ -68,6 +69,16 @@ impl Pass<'_> {
             self.check_abilities(self.boot_mode())?;
         }
         let live = self.ensure_agent()?;
+        // The agent may still be waiting for the image, with the disk as it was.
+        if let Some(disk) = &deployment.disk
+            && self.progress.agent.as_ref().is_some_and(|boot| boot.writes > 0)
+            && DiskRules::of(&self.facts.host.metadata).is_ok_and(|rules| rules.protects(&live.inventory.disks, disk))
+        {
+            return Err(self.give_up_on_agent(format!(
+                "the write was stopped, because annotation {PROTECT_DISKS} now protects {disk}; what was on that disk \
+                 may already be lost"
+            )));
+        }
         let job = Job {
             // It names no disk, so that an edit to the hints cannot move a write that has begun.
             id: format!("write-{}", fingerprint(&deployment.image.url)),

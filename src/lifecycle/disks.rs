@@ -45,7 +45,8 @@ impl<'a> DiskRules<'a> {
         Ok(choice)
     }
 
-    /// A remote disk is chosen only by hints that `are_explicit`, since a profile's `/dev/sda` may be a shared one.
+    /// A remote disk is chosen only by hints that `are_explicit`, since a profile's `/dev/sda` may be a shared one, and
+    /// that say more than a size and a kind. Even then a local disk that fits comes first.
     pub fn for_image<'d>(
         &self,
         disks: &'d [Disk],
@@ -54,16 +55,21 @@ impl<'a> DiskRules<'a> {
     ) -> Result<&'d Disk, String> {
         let protected = self.protected_among(disks)?;
         let has_hints = *hints != RootDeviceHints::default();
+        let names = RootDeviceHints { min_size_gigabytes: None, rotational: None, ..hints.clone() };
+        let may_be_remote = are_explicit && names != RootDeviceHints::default();
         let objection = |disk: &Disk| {
             let mut reasons = failed_hints(disk, hints);
             if !has_hints && disk.size_bytes < LEAST_SIZE {
                 reasons.push(format!("it has only {}", byte_size(disk.size_bytes)));
             }
-            reasons.extend(self.remoteness(disk).filter(|_| !are_explicit).map(|why| format!("it is {why}")));
+            reasons.extend(self.remoteness(disk).filter(|_| !may_be_remote).map(|why| format!("it is {why}")));
             (!reasons.is_empty()).then(|| reasons.join(" and "))
         };
-        let mut fitting = disks.iter().filter(|disk| objection(disk).is_none());
-        let chosen = if has_hints { fitting.next() } else { fitting.min_by_key(|disk| (disk.size_bytes, &disk.name)) };
+        let fitting = disks.iter().filter(|disk| objection(disk).is_none());
+        let chosen = match has_hints {
+            true => fitting.min_by_key(|disk| self.remoteness(disk).is_some()),
+            false => fitting.min_by_key(|disk| (disk.size_bytes, &disk.name)),
+        };
         match chosen {
             Some(disk) if protected.contains(&disk) => Err(format!(
                 "the root device hints choose {}, which annotation {PROTECT_DISKS} protects, so nothing is written; \
@@ -81,6 +87,11 @@ impl<'a> DiskRules<'a> {
                 Err(format!("no disk matches {wanted}. The agent found: {}", list(reasons)))
             }
         }
+    }
+
+    /// `chosen` is as [`describe`] gave it.
+    pub fn protects(&self, disks: &[Disk], chosen: &str) -> bool {
+        self.protected_among(disks).is_ok_and(|protected| protected.iter().any(|disk| describe(disk) == chosen))
     }
 
     /// With the other paths to the same disks.
@@ -133,9 +144,15 @@ fn list(items: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 fn is_called(disk: &Disk, name: &str) -> bool {
-    [&disk.serial_number, &disk.wwn, &disk.wwn_with_extension, &disk.by_path]
-        .iter()
-        .any(|it| it.eq_ignore_ascii_case(name))
+    [&disk.serial_number, &disk.wwn, &disk.wwn_with_extension].iter().any(|it| it.eq_ignore_ascii_case(name))
+        || is_path(&disk.by_path, name)
+}
+
+/// udev also keeps older links, `…-ata-1` for `…-ata-1.0` and `virtio-pci-…` for `pci-…`, which Ironic may have shown.
+fn is_path(found: &str, wanted: &str) -> bool {
+    let older_ata = found.strip_suffix(".0").filter(|_| found.contains("-ata-"));
+    let wanted = wanted.replace("/virtio-pci-", "/pci-");
+    [Some(found), older_ata].into_iter().flatten().any(|path| path.eq_ignore_ascii_case(&wanted))
 }
 
 /// A RAID controller gives all of its volumes one WWN, and tells them apart by the extension.
@@ -154,7 +171,7 @@ fn failed_hints(disk: &Disk, hints: &RootDeviceHints) -> Vec<String> {
     let part = |found: &str, wanted: &str| found.to_lowercase().contains(&wanted.to_lowercase());
     let path = if hints.device_name.starts_with("/dev/disk/") { &disk.by_path } else { &disk.name };
     let texts: [(_, &str, &str, fn(&str, &str) -> bool); 8] = [
-        ("deviceName", &hints.device_name, path, whole),
+        ("deviceName", &hints.device_name, path, is_path),
         ("hctl", &hints.hctl, &disk.hctl, whole),
         ("serialNumber", &hints.serial_number, &disk.serial_number, whole),
         ("wwn", &hints.wwn, &disk.wwn, whole),

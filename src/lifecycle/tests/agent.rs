@@ -21,7 +21,7 @@ fn new() -> World {
     world
 }
 
-fn run_until(world: &mut World, reason: &str) {
+pub(super) fn run_until(world: &mut World, reason: &str) {
     for _ in 0..600 {
         world.run(1);
         if world.reason(WAITING) == reason {

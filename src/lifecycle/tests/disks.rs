@@ -5,6 +5,7 @@ use crate::lifecycle::disks::DiskRules;
 use crate::lifecycle::inventory::hardware_details;
 use crate::proto::{Disk, Inventory, Nic, Transport};
 use crate::resources::disk_names::{ERASE_DISKS, PROTECT_DISKS};
+use crate::resources::host::RootDeviceHints;
 use crate::resources::meta::ObjectMeta;
 
 fn disks() -> Vec<Disk> {
@@ -71,6 +72,39 @@ fn each_hint_chooses_its_disk() {
 fn without_hints_of_its_own_a_host_gets_no_remote_or_tiny_disk() {
     assert_eq!(chosen("{}", false).unwrap(), "/dev/sdc");
     assert!(chosen(r#"{"deviceName": "/dev/sda"}"#, false).unwrap_err().contains("5 GiB): it is reached over iSCSI"));
+}
+
+#[test]
+fn a_remote_disk_is_not_chosen_by_size_or_kind_nor_before_a_local_one() {
+    assert_eq!(chosen(r#"{"minSizeGigabytes": 4}"#, true).unwrap(), "/dev/sdb");
+    assert_eq!(chosen(r#"{"rotational": false}"#, true).unwrap(), "/dev/sdc");
+    let host = annotated(&[]);
+    let disks = [("sda", Transport::FibreChannel), ("sdb", Transport::Local)]
+        .map(|(name, transport)| Disk { vendor: "DELL".into(), ..disk(name, name, 9, transport) });
+    let among = |disks: &[Disk], hints: &str| {
+        let hints = serde_json::from_str(hints).unwrap();
+        DiskRules::of(&host).unwrap().for_image(disks, &hints, true).map(|disk| disk.name.clone())
+    };
+    assert_eq!(among(&disks, r#"{"vendor": "Dell"}"#).unwrap(), "/dev/sdb");
+    assert_eq!(among(&disks[..1], r#"{"vendor": "Dell"}"#).unwrap(), "/dev/sda");
+    assert!(among(&disks[..1], r#"{"minSizeGigabytes": 4}"#).unwrap_err().contains("reached over Fibre Channel"));
+}
+
+#[test]
+fn udevs_older_links_name_the_same_disk() {
+    for (found, written, is_same) in [
+        ("pci-0000:00:17.0-ata-2.0", "pci-0000:00:17.0-ata-2", true),
+        ("pci-0000:00:04.0", "virtio-pci-0000:00:04.0", true),
+        ("pci-0000:00:17.0-ata-2.1", "pci-0000:00:17.0-ata-2", false),
+        ("pci-0000:00:04.0", "pci-0000:00:04", false),
+    ] {
+        let [by_path, device_name] = [found, written].map(|path| format!("/dev/disk/by-path/{path}"));
+        let disks = [Disk { by_path, ..disk("sda", "only", 9, Transport::Local) }];
+        let (plain, protecting) = (annotated(&[]), annotated(&[(PROTECT_DISKS, device_name.as_str())]));
+        assert_eq!(DiskRules::of(&protecting).unwrap().for_cleaning(&disks).is_ok(), is_same, "{written}");
+        let hints = RootDeviceHints { device_name, ..RootDeviceHints::default() };
+        assert_eq!(DiskRules::of(&plain).unwrap().for_image(&disks, &hints, true).is_ok(), is_same, "{written}");
+    }
 }
 
 #[test]

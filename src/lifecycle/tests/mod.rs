@@ -3,6 +3,7 @@
 mod agent;
 mod disks;
 mod failures;
+mod late_edits;
 mod machine;
 mod overlays;
 mod ramdisk;
