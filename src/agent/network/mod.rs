@@ -43,7 +43,9 @@ pub struct Network {
 
 /// Links go by the kernel's names.
 struct State {
+    /// When a card last appeared, or got its first link.
     last_card_at: Instant,
+    has_had_link: BTreeSet<String>,
     neighbours: BTreeMap<String, Neighbour>,
     awaiting_lease: BTreeSet<String>,
     /// The ids of the plan's links that are not there.
@@ -63,13 +65,7 @@ impl Network {
     pub fn start(settings: &BootSettings) -> Result<Self> {
         let plan = read_plan(&settings.network_data);
         let servers = plan.as_ref().map(|plan| plan.name_servers.clone()).unwrap_or_default();
-        let state = State {
-            last_card_at: Instant::now(),
-            neighbours: BTreeMap::new(),
-            awaiting_lease: BTreeSet::new(),
-            absent: Vec::new(),
-            names: [(0, Names { servers, ..Names::default() })].into(),
-        };
+        let state = State::new(servers);
         state.publish_names();
         let network = Self { state: Arc::new(Mutex::new(state)), settled: CancellationToken::new() };
         let boot_macs = settings.machine.as_ref().map(|machine| machine.macs.clone()).unwrap_or_default();
@@ -116,10 +112,15 @@ impl Network {
     }
 
     /// Settled is when each card has what it can be expected to get, or has had the time for it.
-    fn judge_settled(&self, cards: &[Card]) {
-        let root = Path::new("/");
+    fn judge_settled(&self, root: &Path, cards: &[Card]) {
         let for_lldp = kernel_argument(root, "metald.lldp_wait").map_or(WAIT_FOR_LLDP, Duration::from_secs);
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        // A fast port can take half a minute to get its link, and hears nothing before that.
+        for card in cards.iter().filter(|card| card.has_carrier()) {
+            if state.has_had_link.insert(card.kernel_name.clone()) {
+                state.last_card_at = Instant::now();
+            }
+        }
         let waited = state.last_card_at.elapsed();
         let is_expected = |card: &Card| match card.has_carrier() {
             true => waited < for_lldp && !state.neighbours.contains_key(&card.kernel_name),
@@ -127,7 +128,7 @@ impl Network {
         };
         let has_carrier = |link: &String| root.join("sys/class/net").join(link).number("carrier") == Some(1);
         let lease_is_expected = waited < WAIT_FOR_LEASE && state.awaiting_lease.iter().any(has_carrier);
-        if !cards.is_empty() && !lease_is_expected && !cards.iter().any(is_expected) {
+        if !state.has_had_link.is_empty() && !lease_is_expected && !cards.iter().any(is_expected) {
             self.settled.cancel();
         }
     }
@@ -142,6 +143,17 @@ impl Network {
 }
 
 impl State {
+    fn new(servers: Vec<IpAddr>) -> Self {
+        Self {
+            last_card_at: Instant::now(),
+            has_had_link: BTreeSet::new(),
+            neighbours: BTreeMap::new(),
+            awaiting_lease: BTreeSet::new(),
+            absent: Vec::new(),
+            names: [(0, Names { servers, ..Names::default() })].into(),
+        }
+    }
+
     fn publish_names(&self) {
         let all = || self.names.values();
         let servers = all().flat_map(|names| &names.servers).map(|server| format!("nameserver {server}\n"));

@@ -52,7 +52,7 @@ impl Setup {
             }
             let absent = planned.iter().zip(&names).filter(|(_, name)| name.is_none());
             self.network.state.lock().absent = absent.map(|(link, _)| link.id.clone()).collect();
-            self.network.judge_settled(&cards);
+            self.network.judge_settled(Path::new("/"), &cards);
             sleep(POLL_INTERVAL * if self.network.is_settled() { 10 } else { 1 }).await;
         }
     }

@@ -132,3 +132,18 @@ proptest! {
         prop_assert!(![found.chassis_id, found.port_id, found.system_name].concat().contains(char::is_control));
     }
 }
+
+#[test]
+fn a_slow_link_gets_its_whole_time_for_lldp() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut tree = crate::simulated::Sysfs::new(folder.path(), "", "");
+    tree.nic("52:54:00:00:00:01");
+    let network = Network { state: Arc::new(Mutex::new(State::new(Vec::new()))), settled: CancellationToken::new() };
+    let is_settled_later = |carrier: &str| {
+        tree.files("sys/class/net/eth1", &[("carrier", carrier)]);
+        network.state.lock().last_card_at -= WAIT_FOR_LLDP;
+        network.judge_settled(tree.root(), &inventory::cards(tree.root()));
+        network.is_settled()
+    };
+    assert_eq!(["0", "1", "1"].map(is_settled_later), [false, false, true]);
+}
