@@ -73,5 +73,5 @@ pub struct Assignment {
 pub enum Work {
     Clean(Vec<Disk>),
     /// The attached image, and the config drive.
-    Write(Disk),
+    Write(Box<Disk>),
 }

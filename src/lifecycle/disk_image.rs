@@ -97,7 +97,11 @@ impl Pass<'_> {
             pass.advance(Stage::Touched);
             pass.progress.deployment.get_or_insert_default().disk = Some(describe(disk));
             let message = format!("Writing the image from {} to {}", url_origin(&deployment.image.url), describe(disk));
-            Ok(Assignment { id: job.id.clone(), work: Work::Write(disk.clone()), notice: ("DiskChosen", message) })
+            Ok(Assignment {
+                id: job.id.clone(),
+                work: Work::Write(disk.clone().into()),
+                notice: ("DiskChosen", message),
+            })
         })?;
         self.event("ImageWritten", format!("The image is on {}", deployment.disk.as_deref().unwrap_or("its disk")));
         let deployment = self.progress.deployment.get_or_insert_default();

@@ -14,6 +14,9 @@ const LEAST_SIZE: u64 = 4 * GIB;
 /// In one message.
 const MAX_LISTED: usize = 32;
 
+/// Whether what a disk has fits what a hint asks for.
+type Comparison = fn(&str, &str) -> bool;
+
 pub(super) struct DiskRules<'a> {
     protected: Vec<&'a str>,
     erasable: Vec<&'a str>,
@@ -170,7 +173,7 @@ fn failed_hints(disk: &Disk, hints: &RootDeviceHints) -> Vec<String> {
     let whole = |found: &str, wanted: &str| found.eq_ignore_ascii_case(wanted);
     let part = |found: &str, wanted: &str| found.to_lowercase().contains(&wanted.to_lowercase());
     let path = if hints.device_name.starts_with("/dev/disk/") { &disk.by_path } else { &disk.name };
-    let texts: [(_, &str, &str, fn(&str, &str) -> bool); 8] = [
+    let texts: [(_, &str, &str, Comparison); 8] = [
         ("deviceName", &hints.device_name, path, is_path),
         ("hctl", &hints.hctl, &disk.hctl, whole),
         ("serialNumber", &hints.serial_number, &disk.serial_number, whole),

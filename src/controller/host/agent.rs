@@ -146,7 +146,7 @@ impl HostTask {
                 let files = self.data_secrets(inputs).config_drive().await?;
                 files.map_err(|why| Fault::new(FaultKind::Transient, why)).and_then(|config_drive| {
                     let image = Some(self.image_to_write(inputs)?);
-                    Ok(job::Work::Write(proto::Write { disk: Some(disk.clone()), image, config_drive }))
+                    Ok(job::Work::Write(proto::Write { disk: Some(*disk.clone()), image, config_drive }))
                 })
             }
         };

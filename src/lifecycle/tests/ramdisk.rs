@@ -188,6 +188,6 @@ impl Ramdisk {
 pub fn targets(assignment: &Assignment) -> &[Disk] {
     match &assignment.work {
         Work::Clean(disks) => disks,
-        Work::Write(disk) => std::slice::from_ref(disk),
+        Work::Write(disk) => std::slice::from_ref(&**disk),
     }
 }
