@@ -157,7 +157,11 @@ impl Search<'_> {
         let LiveImages { store, index, .. } = self.images;
         let key = Key::new(kind, &self.user.namespace, name);
         index.add(self.user, &key);
-        let object = store.get(&key).await.map_err(Obstacle::Store)?;
+        // In a cluster, each read of an unlabelled Secret is a request and a copy.
+        let object = match self.found.objects.get(&key) {
+            Some(known) => known.clone(),
+            None => store.get(&key).await.map_err(Obstacle::Store)?,
+        };
         self.found.objects.insert(key.clone(), object.clone());
         let problem = match object.map(|object| (index.summary(&object), object)) {
             Some((Ok(summary), object)) => return Ok((object, summary)),
