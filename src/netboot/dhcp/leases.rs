@@ -3,7 +3,7 @@
 //! Only who has what is stored, and not until when: after a restart every lease runs a full term. So a renewal, which
 //! is most of what a server does, needs no write.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,8 @@ const TERM_LABEL: &str = "seconds ";
 pub struct Leases {
     /// An expired entry stays, so that a machine gets its old address for as long as no other needs it.
     by_address: BTreeMap<Ipv4Addr, Lease>,
-    by_mac: HashMap<Mac, Ipv4Addr>,
+    /// A MAC has one address in each subnet, since a card's VLANs share it.
+    by_mac: BTreeSet<([u8; 6], Ipv4Addr)>,
     term: Duration,
     /// Rises with each change that must be stored.
     pub version: u64,
@@ -35,7 +36,7 @@ struct Lease {
 impl Leases {
     /// Lines that make no sense are passed over: their machines ask for their addresses again.
     pub fn restore(text: &str, term: Duration, now: Instant) -> Self {
-        let mut leases = Self { by_address: BTreeMap::new(), by_mac: HashMap::new(), term, version: 0 };
+        let mut leases = Self { by_address: BTreeMap::new(), by_mac: BTreeSet::new(), term, version: 0 };
         let earlier_term = text.lines().find_map(|line| line.strip_prefix(TERM_LABEL)?.parse::<u32>().ok());
         let until = now + term.max(Duration::from_secs(earlier_term.unwrap_or_default().into()));
         for (address, mac) in text.lines().filter_map(|line| line.split_once(' ')) {
@@ -57,13 +58,13 @@ impl Leases {
 
     /// The version that must be stored before the machine may be told of its lease.
     pub fn version_of(&self, mac: Mac) -> u64 {
-        self.by_mac.get(&mac).and_then(|address| self.by_address.get(address)?.bound_in).unwrap_or_default()
+        self.addresses_of(mac).filter_map(|address| self.by_address.get(&address)?.bound_in).max().unwrap_or_default()
     }
 
     pub fn offer(&mut self, mac: Mac, subnet: &Subnet, wish: Option<Ipv4Addr>, now: Instant) -> Option<Ipv4Addr> {
         let unused = |address: &Ipv4Addr| !self.by_address.contains_key(address);
         let mut preferred =
-            [subnet.reserved_for(mac), self.by_mac.get(&mac).copied(), wish.filter(unused)].into_iter().flatten();
+            [subnet.reserved_for(mac), self.address_in(subnet, mac), wish.filter(unused)].into_iter().flatten();
         let longest_free = || {
             let expired = subnet.pool().filter_map(|address| Some((self.by_address.get(&address)?.until, address)));
             expired.filter(|(until, _)| *until <= now).min().map(|(_, address)| address)
@@ -72,6 +73,7 @@ impl Leases {
             .or_else(|| subnet.pool().find(unused))
             .or_else(longest_free)?;
         if !self.by_address.get(&address).is_some_and(|lease| lease.is_bound(now)) {
+            self.vacate(subnet, mac);
             self.put(address, Lease { holder: Some(mac), until: now + OFFER_TIME, bound_in: None });
         }
         Some(address)
@@ -89,13 +91,14 @@ impl Leases {
             self.version += 1;
             self.version
         });
+        self.vacate(subnet, mac);
         self.put(address, Lease { holder: Some(mac), until: now + self.term, bound_in: Some(bound_in) });
         true
     }
 
     /// Returns false if the address was not this machine's to decline.
     pub fn decline(&mut self, mac: Mac, address: Ipv4Addr, now: Instant) -> bool {
-        let is_own = self.by_mac.get(&mac) == Some(&address);
+        let is_own = self.by_mac.contains(&(mac.0, address));
         if is_own {
             self.put(address, Lease { holder: None, until: now + DECLINE_TIME, bound_in: None });
         }
@@ -103,7 +106,7 @@ impl Leases {
     }
 
     pub fn release(&mut self, mac: Mac, address: Ipv4Addr, now: Instant) {
-        if self.by_mac.get(&mac) == Some(&address) {
+        if self.by_mac.contains(&(mac.0, address)) {
             self.put(address, Lease { holder: Some(mac), until: now, bound_in: None });
         }
     }
@@ -113,13 +116,26 @@ impl Leases {
             && self.by_address.get(&address).is_none_or(|lease| lease.holder == Some(mac) || lease.until <= now)
     }
 
-    fn put(&mut self, address: Ipv4Addr, lease: Lease) {
-        if let Some(earlier) = self.by_address.insert(address, lease).and_then(|earlier| earlier.holder) {
-            self.by_mac.remove(&earlier);
-        }
-        if let Some(left) = lease.holder.and_then(|mac| self.by_mac.insert(mac, address)) {
+    fn addresses_of(&self, mac: Mac) -> impl Iterator<Item = Ipv4Addr> {
+        self.by_mac.range((mac.0, Ipv4Addr::UNSPECIFIED)..=(mac.0, Ipv4Addr::BROADCAST)).map(|(_, address)| *address)
+    }
+
+    fn address_in(&self, subnet: &Subnet, mac: Mac) -> Option<Ipv4Addr> {
+        self.addresses_of(mac).find(|address| subnet.network.contains(address))
+    }
+
+    fn vacate(&mut self, subnet: &Subnet, mac: Mac) {
+        if let Some(left) = self.address_in(subnet, mac) {
+            self.by_mac.remove(&(mac.0, left));
             self.by_address.remove(&left);
         }
+    }
+
+    fn put(&mut self, address: Ipv4Addr, lease: Lease) {
+        if let Some(earlier) = self.by_address.insert(address, lease).and_then(|earlier| earlier.holder) {
+            self.by_mac.remove(&(earlier.0, address));
+        }
+        self.by_mac.extend(lease.holder.map(|mac| (mac.0, address)));
     }
 }
 

@@ -85,6 +85,24 @@ fn a_relayed_machine_gets_its_own_subnets_address_and_router_and_renews_directly
 }
 
 #[test]
+fn a_card_that_asks_from_a_second_subnet_keeps_its_address_in_the_first() {
+    let ranges = ["192.0.2.10-192.0.2.20", "198.51.100.2-198.51.100.9/24"];
+    let mut server = Server::new(DhcpMode::Server, subnets(&ranges, &[], &["198.51.100.1"]).unwrap());
+    let relayed_lease = |server: &mut Server, machine| {
+        let relayed = |packet| with_address(packet, 24, Ipv4Addr::new(198, 51, 100, 1));
+        let offered = server.ask(&relayed(packet(MessageType::Discover, machine, &[]))).unwrap().yiaddr();
+        let request = relayed(packet(MessageType::Request, machine, &[(50, &offered.octets())]));
+        server.ask(&request).unwrap().yiaddr().octets()[3]
+    };
+    assert_eq!((server.lease(1), relayed_lease(&mut server, 1)), (Some(ip(10)), 2));
+    assert_eq!(server.leases.version_of(Mac([2, 0, 0, 0, 0, 1])), 2);
+    assert_eq!(server.lease(2), Some(ip(11)));
+    server.restart();
+    assert_eq!((server.lease(3), relayed_lease(&mut server, 3)), (Some(ip(12)), 3));
+    assert_eq!((server.lease(1), relayed_lease(&mut server, 1)), (Some(ip(10)), 2));
+}
+
+#[test]
 fn settings_that_cannot_work_are_refused_with_the_cause() {
     let range = "192.0.2.10-192.0.2.20";
     type Values<'a> = &'a [&'a str];
