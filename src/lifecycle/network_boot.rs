@@ -123,18 +123,20 @@ impl Pass<'_> {
 
     /// For the next start of a provisioned host. `boots` is `None` if it has no live ISO.
     pub(super) fn prepare_network_boot(&mut self, boots: Option<Boots>) -> Flow {
-        let is_still_owed = self.progress.network_boot.is_some_and(|boot| boot.once && !boot.is_spent());
         match boots {
             Some(Boots::Always) => self.point_at_network(Payload::IsoAlways),
-            Some(Boots::Once) if is_still_owed => {
-                self.require(Activity::NetworkBoot, self.check_iso_route())?;
-                self.point_at_network(Payload::IsoOnce)
-            }
+            _ if self.owes_single_boot() => self.point_at_network(Payload::IsoOnce),
             _ => {
                 self.progress.network_boot = None;
                 self.point_at_disk()
             }
         }
+    }
+
+    /// Whether the ISO boots once, and the start that was made for it came to nothing.
+    pub(super) fn owes_single_boot(&self) -> bool {
+        self.boots() == Some(Boots::Once)
+            && self.progress.network_boot.is_some_and(|boot| boot.once && !boot.is_spent())
     }
 
     pub(super) fn absorb_boot_report(&mut self) {

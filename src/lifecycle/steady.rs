@@ -208,10 +208,12 @@ impl<'a> Pass<'a> {
     /// Our copy of the ISO, if the next boot needs one. It changes nothing on the machine.
     fn ensure_boot_image(&mut self) -> Flow<Option<&'a Attachment>> {
         self.examine_adopted_drive()?;
+        if self.boots() == Some(Boots::Always) || self.owes_single_boot() {
+            self.require(Activity::NetworkBoot, self.check_iso_route())?;
+        }
         let Some(deployment) = self.live_iso_deployment().filter(|_| self.boots() == Some(Boots::Always)) else {
             return Ok(None);
         };
-        self.require(Activity::NetworkBoot, self.check_iso_route())?;
         let source = self.source(Drive::Boot, &deployment.image);
         if self.attachment(Drive::Boot).is_none_or(|attachment| attachment.is_lost) {
             self.refuse_new_installer(&deployment.image)?;

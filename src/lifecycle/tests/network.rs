@@ -199,6 +199,22 @@ fn turning_network_boot_off_stops_no_machine_even_for_a_reboot() {
 }
 
 #[test]
+fn a_reboot_stops_no_machine_whose_single_boot_is_owed_and_cannot_be_offered() {
+    let mut world = World::by_network("ipmi");
+    world.machine.is_unplugged = true;
+    world.ask_for(OWN_ROUTE);
+    world.run(60);
+    world.clear_history();
+    world.machine.is_unplugged = false;
+    world.set_network(false);
+    reboot(&mut world);
+    assert!(world.sent.is_empty() && world.host.status.error_message.contains("--netboot-interface"));
+    world.set_network(true);
+    world.run(60);
+    assert_eq!(world.boots(), [Option::None, Some(OWN_ROUTE)]);
+}
+
+#[test]
 fn turning_network_boot_on_starts_no_machine() {
     let mut world = World::by_network("ipmi");
     world.set_agent(true);
