@@ -28,6 +28,8 @@ pub struct Offer {
     pub token: String,
     /// For what is not an attachment.
     pub files: Option<BootFiles>,
+    /// A detached host does not, and another may take its machine.
+    pub holds_machine: bool,
 }
 
 pub struct Roster {
@@ -40,7 +42,7 @@ pub struct Roster {
 #[derive(Default)]
 struct Hosts {
     by_name: HashMap<String, Host>,
-    /// Of several hosts with one MAC, only the one that has claimed it is ever registered, and so has a boot.
+    /// Of several hosts with one MAC, only the one that holds the machine has its boot offered.
     names: HashMap<Mac, Vec<String>>,
     macs: HashMap<Ipv4Addr, Mac>,
 }
@@ -61,6 +63,7 @@ pub(super) struct Boot {
     pub obstacle: Option<String>,
     /// Whether it is a single boot that an earlier term had begun to send the kernel for.
     is_closed: bool,
+    holds_machine: bool,
     address: Option<Ipv4Addr>,
     ticket: Option<(String, Instant)>,
     pub withdrawn: CancellationToken,
@@ -89,8 +92,13 @@ impl Roster {
         let Some(host) = by_name.get_mut(name) else { return };
         match (&mut host.boot, offer) {
             (Some(boot), Some(offer)) if boot.state.since == offer.boot.since && boot.token == offer.token => {
-                boot.state.once = offer.boot.once;
+                (boot.state.once, boot.holds_machine) = (offer.boot.once, offer.holds_machine);
                 boot.stored_stage.send_replace(offer.boot.reached);
+                // An agent that has called home had its kernel, even if a restart hid the end of that download.
+                if offer.boot.of_agent && offer.boot.once {
+                    boot.reach(Milestone::KernelFetched);
+                    boot.end_ticket();
+                }
             }
             (boot, offer) => {
                 let earlier = std::mem::replace(boot, offer.map(Boot::new));
@@ -162,8 +170,11 @@ impl Hosts {
     }
 
     fn with_boot<T>(&mut self, mac: Mac, work: impl FnOnce(&mut Boot) -> T) -> Option<T> {
-        let has_boot = |name: &&String| self.by_name.get(*name).is_some_and(|host| host.boot.is_some());
-        let host = self.by_name.get_mut(self.names.get(&mac)?.iter().find(has_boot)?)?;
+        let names = self.names.get(&mac)?;
+        let counts = |boot: &Boot| boot.holds_machine || names.len() == 1;
+        let has_boot = |name: &&String| self.by_name.get(*name).and_then(|host| host.boot.as_ref()).is_some_and(counts);
+        let name = names.iter().find(has_boot)?;
+        let host = self.by_name.get_mut(name)?;
         let boot = host.boot.as_mut()?;
         let before = (boot.state, boot.obstacle.is_some());
         let result = work(boot);
@@ -175,7 +186,7 @@ impl Hosts {
 }
 
 impl Boot {
-    fn new(Offer { boot, token, files }: Offer) -> Self {
+    fn new(Offer { boot, token, files, holds_machine }: Offer) -> Self {
         let withdrawn = CancellationToken::new();
         Self {
             token,
@@ -184,6 +195,7 @@ impl Boot {
             stored_stage: watch::Sender::new(boot.reached),
             obstacle: None,
             is_closed: boot.is_spent(),
+            holds_machine,
             address: None,
             ticket: None,
             _on_withdrawal: withdrawn.clone().drop_guard(),
@@ -195,9 +207,9 @@ impl Boot {
         self.state.once && self.state.reached == Milestone::KernelFetched
     }
 
-    /// The file name of the host's script, while it may have one. Only DHCP tells of it.
+    /// The file name of the host's script, while it may have one. Only DHCP tells of it, and each boot has its own.
     pub fn script_name(&self) -> Option<String> {
-        let key = || hex::encode(&Sha256::digest(format!("script of {}", self.token))[..16]);
+        let key = || hex::encode(&Sha256::digest(format!("script of {} at {}", self.token, self.state.since))[..16]);
         (!self.is_closed && !self.is_done()).then(|| format!("{}.ipxe", key()))
     }
 

@@ -41,9 +41,10 @@ impl HostTask {
 
     async fn offer(&self, inputs: &Inputs) -> Result<Option<Offer>, StoreError> {
         let Some(boot) = inputs.progress().and_then(|progress| progress.network_boot) else { return Ok(None) };
+        let holds_machine = inputs.progress().is_some_and(|progress| progress.machine.is_some());
         if !boot.of_agent {
             let token = self.shared.attachments.iso_token(&inputs.host.metadata).await?;
-            return Ok(token.map(|token| Offer { boot, token, files: None }));
+            return Ok(token.map(|token| Offer { boot, token, files: None, holds_machine }));
         }
         let ticket = inputs.ticket.as_ref().filter(|ticket| !ticket.iso.is_lost);
         Ok(ticket.zip(self.shared.agents.as_ref()).and_then(|(ticket, agents)| {
@@ -52,7 +53,7 @@ impl HostTask {
                 initrd: agents.image.initrd(&ticket.settings).ok()?.into(),
                 arguments: agents.image.kernel_arguments().to_owned(),
             };
-            Some(Offer { boot, token: ticket.settings.token.clone(), files: Some(files) })
+            Some(Offer { boot, token: ticket.settings.token.clone(), files: Some(files), holds_machine })
         }))
     }
 }

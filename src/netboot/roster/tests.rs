@@ -15,6 +15,7 @@ fn offer(second: i64, once: bool, reached: Milestone) -> Option<Offer> {
         boot: NetworkBoot { since, of_agent: false, once, reached, by_sanboot: false },
         token: "token".to_owned(),
         files: None,
+        holds_machine: true,
     })
 }
 
@@ -59,6 +60,31 @@ fn a_ticket_ends_with_its_boot_or_when_left_unused() {
 }
 
 #[test]
+fn a_scripts_name_outlasts_a_restart_but_not_its_boot() {
+    let name_at = |second| {
+        let roster = roster();
+        roster.enrol("a", MAC, offer(second, false, Milestone::Offered));
+        roster.with_boot(MAC, |boot| boot.script_name()).flatten().unwrap()
+    };
+    assert_eq!(name_at(1), name_at(1));
+    assert_ne!(name_at(1), name_at(2));
+}
+
+#[test]
+fn an_agent_that_has_called_home_is_not_offered_though_a_restart_hid_its_download() {
+    let (roster, now) = (roster(), Instant::now());
+    let agent = |has_called| {
+        offer(1, has_called, Milestone::KernelRequested)
+            .map(|offer| Offer { boot: NetworkBoot { of_agent: true, ..offer.boot }, ..offer })
+    };
+    roster.enrol("a", MAC, agent(false));
+    let ticket = roster.with_boot(MAC, |boot| boot.issue_ticket(now)).unwrap();
+    assert!(has_script(&roster));
+    roster.enrol("a", MAC, agent(true));
+    assert_eq!((has_script(&roster), roster.with_boot(MAC, |boot| boot.admits(&ticket, now))), (false, Some(false)));
+}
+
+#[test]
 fn a_second_host_with_the_same_mac_takes_nothing_from_the_first() {
     let roster = roster();
     roster.enrol("copy", MAC, None);
@@ -68,6 +94,20 @@ fn a_second_host_with_the_same_mac_takes_nothing_from_the_first() {
     assert!(has_script(&roster));
     roster.remove("a");
     assert!(!roster.knows(MAC));
+}
+
+#[test]
+fn a_detached_hosts_image_is_not_offered_to_a_machine_that_another_host_has() {
+    let roster = roster();
+    let offered = || roster.with_boot(MAC, |boot| boot.state.since.as_second());
+    let lasting = || offer(1, false, Milestone::KernelFetched);
+    roster.enrol("old", MAC, lasting());
+    roster.enrol("old", MAC, lasting().map(|offer| Offer { holds_machine: false, ..offer }));
+    assert_eq!(offered(), Some(1));
+    roster.enrol("new", MAC, offer(2, true, Milestone::Offered));
+    assert_eq!(offered(), Some(2));
+    roster.enrol("new", MAC, None);
+    assert_eq!(offered(), None, "the machine now starts from its disk");
 }
 
 #[test]
