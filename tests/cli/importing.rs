@@ -86,7 +86,7 @@ async fn an_ipmi_host_is_adopted_untouched() {
     bmc.set_power(true);
     let changes = json!({"spec": {"bmc": {"address": bmc.address()}}});
     let said = shell.pipe("import -f -", list(&exported("a", &running_machine().await, changes))).await.ok();
-    assert!(said.contains("adopted as provisioned") && said.contains("power it but not provision it again"), "{said}");
+    assert!(said.contains("adopted as provisioned") && said.contains("needs --netboot-interface"), "{said}");
     shell.wait("bmh -n rack a", r#"jsonpath={.status.conditions[?(@.type=="Waiting")].reason}=Settled"#).await;
     assert_eq!((bmc.logins().last_suite, bmc.chassis().controls), (Some(17), vec![]));
 }
