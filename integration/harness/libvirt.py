@@ -4,7 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from string import Template, ascii_lowercase
@@ -119,7 +119,7 @@ class Guest:
     uuid: str
     mac: str
     serial: Path
-    disks: dict[str, Path]  # By serial number.
+    disks: dict[str, Path] = field(hash=False)  # By serial number.
 
     def state(self) -> str:
         return self.libvirt.virsh("domstate", self.name)
