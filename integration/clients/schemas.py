@@ -71,7 +71,11 @@ def check_printed_crds(kubectl: Kubectl, theirs: Api) -> None:
     expect_equal(
         "the labels for clusterctl",
         {name: found for name, found in moved.items() if found},
-        {"baremetalhosts.metal3.io": labels, "hardwaredata.metal3.io": labels[:2]},
+        {
+            "baremetalhosts.metal3.io": labels,
+            "hardwaredata.metal3.io": labels[:2],
+            "liveimages.metald.io": labels,
+        },
     )
     upstream = theirs.items(_CRDS)
     for crd in upstream:
