@@ -23,7 +23,13 @@ class Daemon:
     """
 
     def __init__(
-        self, context: Context, *flags: str | Path, name: str = "metald", wrapper: Command = ()
+        self,
+        context: Context,
+        *flags: str | Path,
+        name: str = "metald",
+        wrapper: Command = (),
+        media_port: int | None = None,
+        media_address: str = "127.0.0.1",
     ) -> None:
         self._context = context
         self._name = name
@@ -31,14 +37,14 @@ class Daemon:
         self.kubeconfig = self.data_dir / "admin.kubeconfig"
         # Fixed, since attached ISOs keep their URLs across restarts. The TLS and agent listeners
         # take the next two.
-        self.media_port = free_port(consecutive=3)
+        self.media_port = media_port or free_port(consecutive=3)
         self._command: Command = [
             *wrapper,
             install.metald(),
             "serve",
             *("--data-dir", self.data_dir),
             *("--api-listen", f"127.0.0.1:{free_port()}"),
-            *("--media-listen", f"127.0.0.1:{self.media_port}"),
+            *("--media-listen", f"{media_address}:{self.media_port}"),
             *("--allow-network", "127.0.0.0/8"),
             *flags,
         ]

@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, for wiring and printing only.
 
+mod agent_image;
 mod apply;
 mod bmc;
 mod client;
@@ -15,6 +16,7 @@ mod import;
 mod jsonpath;
 mod logs;
 mod manifests;
+mod netboot;
 mod output;
 mod progress;
 mod serve;
@@ -50,8 +52,10 @@ enum Command {
     Import(import::Import),
     Token(token::Token),
     Bmc(bmc::BmcCommand),
+    Netboot(netboot::Netboot),
     Manifests(manifests::Manifests),
     Image(image::Image),
+    AgentImage(agent_image::AgentImage),
     Ignition(ignition::Ignition),
 }
 
@@ -70,8 +74,10 @@ impl Cli {
             Command::Import(command) => command.run().await,
             Command::Token(command) => command.run().await,
             Command::Bmc(command) => command.run().await,
+            Command::Netboot(command) => command.run(),
             Command::Manifests(command) => command.run(),
             Command::Image(command) => command.run(),
+            Command::AgentImage(command) => command.run(),
             Command::Ignition(command) => command.run(),
         };
         match result {

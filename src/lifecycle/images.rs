@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::facts::{Attachment, FetchProgress, ImageSource};
+use super::facts::{Attachment, DiskFormat, FetchProgress, ImageSource};
 use super::pass::{Flow, Pass, fingerprint};
 use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, Delivery};
@@ -41,6 +41,7 @@ impl<'a> Pass<'a> {
             checksum_type: image.checksum_type,
             delivery: annotations::delivery(&self.host.metadata).ok().filter(is_possible).unwrap_or_default(),
             revision: recipe.and_then(|recipe| recipe.revision.clone().ok()).unwrap_or_default(),
+            disk: DiskFormat::of(image).filter(|_| drive == Drive::Boot),
         }
     }
 
@@ -115,6 +116,11 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn ensure_inserted(&mut self, attachment: &Attachment) -> Flow {
+        self.ensure_inserted_or(attachment, Action::Release(attachment.source.drive))
+    }
+
+    /// `release` is for a URL that the BMC has turned out not to take.
+    pub(super) fn ensure_inserted_or(&mut self, attachment: &Attachment, release: Action) -> Flow {
         let drive = attachment.source.drive;
         let insert = Command::Insert(drive);
         let DriveReading::Inserted { image } = self.require_drive(drive)? else {
@@ -125,7 +131,7 @@ impl<'a> Pass<'a> {
             let is_plain = attachment.source.delivery == Delivery::Http && attachment.url.starts_with("http:");
             let system = self.system()?;
             if is_plain && annotations::follows_bmc_to_https(&self.host.metadata, system) {
-                self.ensure_released(drive)?;
+                return Err(Step::Do(release));
             }
             return Err(self.pursue(insert)?);
         };
@@ -161,11 +167,19 @@ impl<'a> Pass<'a> {
         if mode.is_some() && self.was_acknowledged(Command::Boot(BootCommand { source, mode: None })) {
             self.drop_intent(Activity::BootOverride);
         }
+        // An earlier command for the other device has shown, so this one need not wait for it.
+        let is_cd = |source| source != BootOverride::None;
+        if let Some(Command::Boot(sent)) = self.intent(Activity::BootOverride).map(|intent| intent.command)
+            && is_cd(sent.source) != is_cd(source)
+            && is_cd(sent.source) == is_cd(system.boot_override)
+        {
+            self.drop_intent(Activity::BootOverride);
+        }
         // A BMC may offer only one of Once and Continuous, and may show a new mode only after a boot.
         let agreed = self.intent(Activity::BootOverride).is_some_and(|intent| {
             intent.acknowledged && matches!(intent.command, Command::Boot(sent) if sent.source == source)
         });
-        let same_device = (system.boot_override == BootOverride::None) == (source == BootOverride::None);
+        let same_device = is_cd(system.boot_override) == is_cd(source);
         if (system.boot_override == source && mode.is_none()) || (agreed && same_device) {
             self.recover(Activity::BootOverride);
             return Ok(());

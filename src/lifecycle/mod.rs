@@ -6,15 +6,24 @@
 //! The executor stores a [`Plan`] piece by piece, in the order of its fields, and may stop after any piece. It takes
 //! the step only once all are stored.
 
+mod agent_boot;
+mod agent_facts;
+mod agent_watch;
+mod cleaning;
 mod conditions;
 mod data_image;
 mod deletion;
 mod deprovisioning;
+mod disk_image;
+mod disks;
 mod facts;
 mod images;
 mod inspection;
 mod intake;
 mod intents;
+mod inventory;
+mod network_boot;
+mod network_trail;
 mod overlays;
 mod pass;
 mod power;
@@ -26,9 +35,11 @@ mod step;
 #[cfg(test)]
 mod tests;
 
+pub use self::agent_facts::*;
 pub use self::conditions::{with_image_reads, with_rival_shards, with_wait};
 pub use self::facts::*;
 pub use self::images::download_amount;
+pub use self::network_boot::NetworkPolicy;
 use self::pass::{Flow, Pass};
 pub use self::step::*;
 use crate::resources::annotations::PAUSED;
@@ -48,6 +59,7 @@ impl Pass<'_> {
     fn decide(&mut self) -> Flow<Step> {
         self.take_in().inspect_err(|_| self.keep_reported_state())?;
         self.absorb_outcome();
+        self.absorb_boot_report();
         self.begin_deletion()?;
         self.respect_detachment()?;
         match self.state() {
@@ -58,7 +70,7 @@ impl Pass<'_> {
         self.check_access()?;
         match self.state() {
             State::Inspecting => self.inspect(),
-            State::Preparing => Ok(self.prepare()),
+            State::Preparing => self.prepare(),
             State::Available => self.stay_available(),
             State::Provisioning => self.provision(),
             State::Provisioned => self.stay_provisioned(),

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
 use super::facts::Facts;
+use super::network_boot::Payload;
 use super::step::{HostEvent, Plan, Reason, Step, Wait};
 use crate::resources::companions::DataImage;
 use crate::resources::hardware::HardwareDetails;
@@ -24,12 +25,15 @@ pub(super) struct Pass<'a> {
     /// False until a host that arrived with a status has been judged safe to manage.
     pub stores_progress: bool,
     pub inventory: Option<HardwareDetails>,
+    pub inventory_is_from_agent: bool,
     pub data_image: Option<DataImage>,
     pub events: Vec<HostEvent>,
     /// An error that follows from the stored objects alone, and lasts until one is edited.
     pub standing_error: Option<(ErrorType, String)>,
     pub detached: bool,
     pub keeps_fetch: bool,
+    /// What a start of the machine in this pass would boot from the network.
+    pub payload: Option<Payload>,
 }
 
 impl<'a> Pass<'a> {
@@ -43,11 +47,13 @@ impl<'a> Pass<'a> {
             progress: facts.progress.cloned().unwrap_or_else(fresh),
             stores_progress: facts.progress.is_some(),
             inventory: None,
+            inventory_is_from_agent: false,
             data_image: facts.data_image.cloned(),
             events: Vec::new(),
             standing_error: None,
             detached: false,
             keeps_fetch: true,
+            payload: None,
         }
     }
 
@@ -56,6 +62,7 @@ impl<'a> Pass<'a> {
             self.explain_deletion_limit(wait);
             self.keeps_fetch &= self.fetch_is_wanted() && !self.detached;
         }
+        self.withdraw_stale_offer();
         self.report_data_image();
         self.report(&step);
         if self.host.status != self.facts.host.status {
@@ -67,6 +74,7 @@ impl<'a> Pass<'a> {
     pub fn into_plan(self, step: Step) -> Plan {
         Plan {
             inventory: self.inventory,
+            inventory_is_from_agent: self.inventory_is_from_agent,
             progress: self.stores_progress.then_some(self.progress),
             host: self.host,
             data_image: self.data_image,

@@ -6,13 +6,14 @@ use super::step::{Action, Reason, Step, Wait};
 use crate::resources::annotations::{self, REBOOT, Reboot};
 use crate::resources::host::{ErrorType, State};
 use crate::resources::machine::{BootOverride, Drive, DriveReading, Power, Reset};
-use crate::resources::progress::{Boots, Command, Deployment, Stage};
+use crate::resources::progress::{Activity, Boots, Command, Deployment, Stage};
 use crate::resources::text::url_origin;
 
 impl<'a> Pass<'a> {
     pub(super) fn stay_available(&mut self) -> Flow<Step> {
-        self.progress.deployment = None;
+        (self.progress.deployment, self.progress.cleaning) = (None, None);
         self.ensure_released(Drive::Boot)?;
+        self.dismiss_idle_agent()?;
         if self.spec.externally_provisioned {
             return Ok(self.enter(State::ExternallyProvisioned));
         }
@@ -30,15 +31,22 @@ impl<'a> Pass<'a> {
             self.manage_power(true)?;
             return Ok(self.settle());
         }
-        let (failures, limit) = (self.host.status.provisioning_fail_count, self.facts.policy.provisioning_attempts);
-        if limit == 0 || failures < limit.into() {
+        if !self.has_used_up_attempts() {
             return Ok(self.begin_provisioning());
         }
+        let failures = self.host.status.provisioning_fail_count;
         let message = format!("provisioning this image failed {failures} times; the host's events say why");
         self.stand(ErrorType::Provisioning, &message);
         self.manage_power(true)?;
         let wait = Wait::for_edit(Reason::TooManyFailures, message, "spec.image is changed, or removed and set again");
         Ok(Step::Wait(wait.checking_at(self.next_poll())))
+    }
+
+    pub(super) fn has_used_up_attempts(&self) -> bool {
+        let (status, limit) = (&self.host.status, self.facts.policy.provisioning_attempts);
+        limit > 0
+            && status.provisioning_fail_count >= limit.into()
+            && self.spec.wanted_image() == status.last_attempted_image.as_ref()
     }
 
     pub(super) fn stay_externally_provisioned(&mut self) -> Flow<Step> {
@@ -55,13 +63,15 @@ impl<'a> Pass<'a> {
     pub(super) fn stay_provisioned(&mut self) -> Flow<Step> {
         let image = self.host.status.provisioning.image.clone().unwrap_or_default();
         self.progress.deployment.get_or_insert(Deployment { image, stage: Stage::Booting, ..Deployment::default() });
+        self.progress.cleaning = None;
         if !self.has_request() {
             return Ok(self.begin_deprovisioning());
         }
         if !self.request_is_withdrawn() {
+            let boot_wait = self.wait_for_network_boot();
             self.manage_power(true)?;
             self.examine_adopted_drive()?;
-            return Ok(self.settle());
+            return Ok(boot_wait.unwrap_or(self.settle()));
         }
         // The running system stays, and can still be fenced, until its replacement is known to be good.
         match self.check_replacement() {
@@ -83,6 +93,9 @@ impl<'a> Pass<'a> {
     fn check_replacement(&mut self) -> Flow {
         self.refuse_unsupported_request()?;
         let source = self.source(Drive::Boot, &self.spec.image.clone().unwrap_or_default());
+        if source.disk.is_some() {
+            self.check_write_settings()?;
+        }
         self.finish_reboot_with_fetch(&source)?;
         self.ensure_fetched(&source)?;
         self.check_abilities(self.spec.boot_mode.unwrap_or_default())
@@ -180,7 +193,10 @@ impl<'a> Pass<'a> {
 
     /// BMCs lose media and overrides when they restart, so both are checked before each boot.
     fn prepare_live_iso(&mut self) -> Flow {
-        if let Some(attachment) = self.ensure_boot_image()? {
+        let attachment = self.ensure_boot_image()?;
+        if !self.has_virtual_media() {
+            self.prepare_network_boot(self.boots())?;
+        } else if let Some(attachment) = attachment {
             self.ensure_inserted(attachment)?;
             self.ensure_boot(BootOverride::CdAlways, None)?;
         } else if self.boots() == Some(Boots::Once) && self.system()?.boot_override == BootOverride::CdAlways {
@@ -192,6 +208,9 @@ impl<'a> Pass<'a> {
     /// Our copy of the ISO, if the next boot needs one. It changes nothing on the machine.
     fn ensure_boot_image(&mut self) -> Flow<Option<&'a Attachment>> {
         self.examine_adopted_drive()?;
+        if self.boots() == Some(Boots::Always) || self.owes_single_boot() {
+            self.require(Activity::NetworkBoot, self.check_iso_route())?;
+        }
         let Some(deployment) = self.live_iso_deployment().filter(|_| self.boots() == Some(Boots::Always)) else {
             return Ok(None);
         };
@@ -206,7 +225,7 @@ impl<'a> Pass<'a> {
         self.ensure_attached(&source).map(Some)
     }
 
-    fn boots(&self) -> Option<Boots> {
+    pub(super) fn boots(&self) -> Option<Boots> {
         let recorded = self.live_iso_deployment()?.boots;
         Some(match annotations::boot_once(&self.host.metadata) {
             Ok(Some(true)) => Boots::Once,
@@ -221,7 +240,8 @@ impl<'a> Pass<'a> {
         let Some(adopted) = self.live_iso_deployment().filter(|it| it.boots == Boots::Unexamined) else {
             return Ok(());
         };
-        let foreign_origin = match self.drive(Drive::Boot)? {
+        let drive = if self.has_virtual_media() { self.drive(Drive::Boot)? } else { &DriveReading::Missing };
+        let foreign_origin = match drive {
             DriveReading::Inserted { image: Some(url) } if url.contains("://") => Some(url_origin(url)),
             DriveReading::Inserted { .. } => Some("a source that the BMC does not name".to_owned()),
             DriveReading::Empty | DriveReading::Missing => None,
@@ -237,6 +257,6 @@ impl<'a> Pass<'a> {
     }
 
     fn live_iso_deployment(&self) -> Option<Deployment> {
-        self.progress.deployment.clone().filter(|deployment| self.has_virtual_media() && deployment.image.is_live_iso())
+        self.progress.deployment.clone().filter(|deployment| deployment.image.is_live_iso())
     }
 }

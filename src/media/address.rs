@@ -66,11 +66,37 @@ impl PublicAddress {
             .or_else(|| (!bound.ip().is_unspecified()).then(|| format!("http://{bound}")))
     }
 
+    pub fn has_host_url(&self) -> bool {
+        self.for_hosts.is_some()
+    }
+
     pub async fn for_host_behind(&self, bmc: &BmcAddress) -> Result<String, Fault> {
         match self.for_any_host() {
             Some(url) => Ok(url),
             None => self.origin(bmc, false).await,
         }
+    }
+
+    /// Unlike a BMC, an agent checks the certificate, which has only the names that were known at the start.
+    pub fn over_tls_for_hosts(&self) -> Result<String, Fault> {
+        let bound = SocketAddr::new(self.https.ip().to_canonical(), self.https.port());
+        match self.for_hosts.as_ref().or(self.configured.as_ref()) {
+            Some(url) if url.scheme() == "https" => Ok(url.as_str().trim_end_matches('/').to_owned()),
+            Some(url) => Ok(format!("https://{}:{}", url.host_str().unwrap_or_default(), bound.port())),
+            None if bound.ip().is_unspecified() => {
+                Err(refused("a disk image over HTTPS needs --host-url, for the name in the media server's certificate"))
+            }
+            None => Ok(format!("https://{bound}")),
+        }
+    }
+
+    pub async fn origin_for_host(&self, bmc: &BmcAddress, listener: SocketAddr) -> Result<String, Fault> {
+        let ip = match self.for_hosts.as_ref().or(self.configured.as_ref()).and_then(Url::host_str) {
+            Some(host) => return Ok(format!("https://{host}:{}", listener.port())),
+            None if listener.ip().is_unspecified() => self.facing(bmc, listener).await?,
+            None => listener.ip(),
+        };
+        Ok(format!("https://{}", SocketAddr::new(ip.to_canonical(), listener.port())))
     }
 
     pub async fn url(&self, token: &str, bmc: &BmcAddress, tls: bool) -> Result<String, Fault> {

@@ -6,6 +6,7 @@ mod address;
 mod assisted;
 mod attachments;
 mod bases;
+mod boot_files;
 mod cache;
 mod checksum;
 mod checksum_file;
@@ -33,8 +34,9 @@ use self::address::PublicAddress;
 use self::assisted::ImageService;
 pub use self::assisted::{Catalogue, ImageServiceSettings};
 use self::attachments::Attachments;
-pub use self::attachments::Reads;
+pub use self::attachments::{DISK_SUFFIX, Reads};
 use self::bases::Bases;
+pub use self::boot_files::BootFiles;
 use self::cache::Cache;
 pub use self::cache::{CacheEntry, CachedImage, Inventory};
 pub use self::client::BaseAccess;
@@ -192,6 +194,33 @@ impl Media {
     /// Where the machine behind this BMC can read the rootfs of a patched attachment, for as long as that lasts.
     pub async fn rootfs_url(&self, token: &str, bmc: &BmcAddress) -> Result<String, Fault> {
         Ok(format!("{}/{}", self.address.for_host_behind(bmc).await?, attachments::rootfs_name(token)))
+    }
+
+    pub fn has_host_url(&self) -> bool {
+        self.address.has_host_url()
+    }
+
+    /// Where the agent behind this BMC can read an attached disk image.
+    pub async fn disk_url(&self, token: &str, bmc: &BmcAddress, tls: bool) -> Result<String, Fault> {
+        let base = if tls { self.address.over_tls_for_hosts()? } else { self.address.for_host_behind(bmc).await? };
+        Ok(format!("{base}/{token}{DISK_SUFFIX}"))
+    }
+
+    /// How the machine behind this BMC reaches another of the daemon's TLS listeners.
+    pub async fn origin_for_host(&self, bmc: &BmcAddress, listener: SocketAddr) -> Result<String, Fault> {
+        self.address.origin_for_host(bmc, listener).await
+    }
+
+    /// The digest that a source's checksum gives, in hexadecimal. The image itself is not asked for.
+    pub async fn stated_digest(&self, source: &Source) -> Result<String, Fault> {
+        let image = client::Target::parse("image", &source.url)?;
+        let checksum = self.images.fetcher.expected_checksum(source, &image.url).await?;
+        checksum.map(|checksum| checksum.hex).ok_or_else(|| refused("a disk image needs spec.image.checksum"))
+    }
+
+    /// Serves an image that is not from the cache. `digest` need only differ when its bytes do.
+    pub fn attach_built(&self, token: &str, digest: &str, image: iso::Layout, reads: Reads) {
+        self.attachments.attach_built(token, digest, Arc::new(image), reads);
     }
 
     /// Serves and pins an image, counting on from `reads`. Repeating the call can only raise the count.

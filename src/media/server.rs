@@ -16,9 +16,10 @@ use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::Media;
-use super::attachments::{Attachment, Content};
+use super::attachments::{Attachment, Content, DISK_SUFFIX};
 use super::transfer::Part;
 
 /// Some BMCs never ask twice, so a replica holds a request this long for its attachment, and then for its image.
@@ -49,7 +50,9 @@ pub fn over_tls(router: Router) -> Router {
 impl Server {
     /// The name of an attachment's ISO or rootfs, if the path has that shape.
     fn file_name_in<'a>(&'a self, path: &'a str) -> Option<&'a str> {
-        let is_file_name = |name: &&str| !name.contains('/') && (name.ends_with(".iso") || name.ends_with(".img"));
+        let is_file_name = |name: &&str| {
+            !name.contains('/') && [".iso", ".img", DISK_SUFFIX].iter().any(|suffix| name.ends_with(suffix))
+        };
         self.media.address.without_prefixes(path).find_map(|it| it.strip_prefix('/').filter(is_file_name))
     }
 
@@ -93,11 +96,28 @@ async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
     }
     let Some(image) = server.image_of(&attachment).await else { return try_later() };
     let is_iso = uri.path().ends_with(".iso");
-    let Some(image) = (if is_iso { Some(image) } else { image.rootfs().await }) else {
+    let Some(image) =
+        (if is_iso || uri.path().ends_with(DISK_SUFFIX) { Some(image) } else { attachment.rootfs().await })
+    else {
         return StatusCode::NOT_FOUND.into_response();
     };
+    send(&server.media, image, (&method, &headers), attachment.detached.clone(), move |bytes| {
+        // The count is of what the BMC has read.
+        if is_iso {
+            attachment.count_read(bytes);
+        }
+    })
+}
+
+pub(super) fn send(
+    media: &Media,
+    image: Content,
+    (method, headers): (&Method, &HeaderMap),
+    stop: CancellationToken,
+    sent: impl FnMut(u64) + Send + Sync + 'static,
+) -> Response {
     let (size, etag) = (image.bytes.size(), format!("\"{}\"", image.etag));
-    let (status, span, content_range) = match wanted(&headers, &etag, size) {
+    let (status, span, content_range) = match wanted(headers, &etag, size) {
         Wanted::Whole => (StatusCode::OK, 0..size, None),
         Wanted::Part(span) => {
             let content_range = format!("bytes {}-{}/{size}", span.start, span.end - 1);
@@ -110,12 +130,7 @@ async fn answer(State(server): State<Arc<Server>>, request: Parts) -> Response {
     let body = if method == Method::HEAD {
         Body::empty()
     } else {
-        server.media.transfers.body(image.bytes, vec![Part::Span(span)], attachment.detached.clone(), move |bytes| {
-            // The count is of what the BMC has read.
-            if is_iso {
-                attachment.count_read(bytes);
-            }
-        })
+        media.transfers.body(image.bytes, vec![Part::Span(span)], stop, sent)
     };
     (status, fixed, varying, content_range.map(|range| [(CONTENT_RANGE, range)]), body).into_response()
 }

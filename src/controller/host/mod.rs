@@ -1,10 +1,13 @@
 //! The task that runs one host: load, plan, store the plan, take its step, and again.
 
 mod actions;
+mod agent;
 mod belonging;
 mod building;
+mod disk_images;
 mod inputs;
 mod leaving;
+mod network;
 mod saving;
 mod sleeping;
 mod unreadable;
@@ -24,6 +27,7 @@ use crate::bmc::{Access, Bmc};
 use crate::lifecycle::{self, Reason, Seen, Step};
 use crate::media::FetchState;
 use crate::resources::host::HOST_FINALIZER;
+use crate::resources::network_boot::Milestone;
 use crate::store::{Key, StoreError};
 
 struct HostTask {
@@ -40,6 +44,9 @@ struct HostTask {
     download: Option<watch::Receiver<FetchState>>,
     /// The token that a LiveImage's ISO is being built for.
     reserved_token: Option<String>,
+    line: Option<Box<agent::Line>>,
+    /// Rings when a boot from the network gets further.
+    boot_news: Option<watch::Receiver<Milestone>>,
     /// The host was settled and has not been edited, so a slow answer is not worth a write.
     is_routine: bool,
 }
@@ -61,6 +68,8 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
         bmc: None,
         download: None,
         reserved_token: None,
+        line: None,
+        boot_news: None,
         is_routine: false,
     };
     task.shared.metrics.count_pass(&task.key);
@@ -94,6 +103,7 @@ pub(super) async fn run(shared: Arc<Shared>, bell: Bell) {
 impl HostTask {
     async fn turn(&mut self) -> Result<Next, StoreError> {
         self.bell.silence();
+        self.silence_agent();
         if let Some(next) = self.find_place().await? {
             return Ok(next);
         }
@@ -117,6 +127,9 @@ impl HostTask {
             self.seen.forget_readings();
         }
 
+        let about_agent = Box::pin(self.learn_of_agent(&inputs)).await?;
+        self.enrol(&inputs).await?;
+        let boot_report = self.learn_of_boot();
         let credentials = inputs.credentials();
         let mut plan = lifecycle::plan(&lifecycle::Facts {
             now: Timestamp::now(),
@@ -129,11 +142,16 @@ impl HostTask {
             data_image: inputs.data_image.as_deref(),
             attachments: &inputs.attachments,
             recipes: &inputs.built.recipes,
+            agent: about_agent.agent.as_ref(),
+            data_faults: &about_agent.data_faults,
+            boot_report: boot_report.as_ref(),
             seen: &self.seen,
         });
+        drop((about_agent, boot_report));
         self.note_rival_shards(&inputs, &mut plan);
         let saved = self.save(&mut inputs, plan).await;
         self.known = Some(inputs.edition());
+        self.enrol(&inputs).await?;
         match saved? {
             _ if stopping => return Ok(Next::End),
             _ if letting_go => {

@@ -3,18 +3,23 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::machine::Machine;
+use super::ramdisk::Ramdisk;
 use crate::lifecycle::*;
 use crate::resources::annotations::{DETACHED, HOLD, OUT_OF_BAND, PAUSED};
 use crate::resources::companions::DataImage;
 use crate::resources::fault::{Fault, FaultKind};
 use crate::resources::hardware::{Cpu, HardwareData, HardwareDetails, Nic};
 use crate::resources::host::*;
-use crate::resources::machine::{Power, Reset};
+use crate::resources::mac::Mac;
+use crate::resources::machine::{Drive, Power, Reset};
 use crate::resources::meta::{ObjectMeta, Truth};
+use crate::resources::network_boot::{BootReport, Milestone, NetworkBoot};
 use crate::resources::progress::{Command, Progress};
 
 pub const FIRST: &str = "http://images.example/first.iso";
 pub const SECOND: &str = "http://images.example/second.iso";
+pub const DISK: &str = "http://images.example/first.raw";
+pub const OTHER_DISK: &str = "http://images.example/second.raw";
 pub const MISTYPED: &str = "http://images.example/mistyped.iso";
 pub const LIVE: &str = "liveimage://rescue";
 pub const LIVE_AGAIN: &str = "liveimage://rescue#2";
@@ -60,7 +65,11 @@ pub struct World {
     pub attachments: PerDrive<Option<Attachment>>,
     pub live_image: Live,
     pub machine: Machine,
+    pub ramdisk: Ramdisk,
+    pub data_faults: DataFaults,
+    pub strangers: Vec<Mac>,
     pub sent: Vec<Sent>,
+    pub assigned: Vec<Assignment>,
     pub events: Vec<&'static str>,
     pub states: Vec<State>,
     /// What the executor is sleeping on.
@@ -76,6 +85,11 @@ pub fn live_iso(url: &str) -> Option<Image> {
     Some(Image { url: url.to_owned(), format: Some(ImageFormat::LiveIso), ..Image::default() })
 }
 
+/// A disk image if the URL says so.
+pub fn image_at(url: &str) -> Option<Image> {
+    live_iso(url).map(|iso| if url.ends_with(".raw") { Image { format: Some(ImageFormat::Raw), ..iso } } else { iso })
+}
+
 impl World {
     pub fn new() -> Self {
         let bmc = BmcDetails {
@@ -87,7 +101,7 @@ impl World {
             ObjectMeta { uid: "uid".to_owned(), generation: Some(1), ..ObjectMeta::named("default", "host") };
         Self {
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
-            policy: Policy { boot_once: false, provisioning_attempts: 5 },
+            policy: Policy { boot_once: false, provisioning_attempts: 5, agent: None, network: None },
             host: BareMetalHost {
                 metadata,
                 spec: HostSpec { bmc: Some(bmc), ..HostSpec::default() },
@@ -101,7 +115,11 @@ impl World {
             attachments: PerDrive::default(),
             live_image: Live::First,
             machine: Machine::default(),
+            ramdisk: Ramdisk::default(),
+            data_faults: DataFaults::default(),
+            strangers: Vec::new(),
             sent: Vec::new(),
+            assigned: Vec::new(),
             events: Vec::new(),
             states: Vec::new(),
             wait: None,
@@ -110,6 +128,15 @@ impl World {
             busy_turns: 0,
             tokens: 0,
         }
+    }
+
+    pub fn by_network(scheme: &str) -> Self {
+        let mut world = Self::new();
+        world.host.spec.bmc.as_mut().unwrap().address = format!("{scheme}://192.0.2.1");
+        world.host.spec.boot_mac_address = MAC.to_owned();
+        world.machine.is_ipmi = !scheme.contains("redfish");
+        world.set_network(true);
+        world
     }
 
     pub fn available() -> Self {
@@ -129,18 +156,18 @@ impl World {
     }
 
     pub fn clear_history(&mut self) {
-        (self.sent, self.events, self.states) = Default::default();
+        (self.sent, self.events, self.states, self.ramdisk.jobs) = Default::default();
     }
 
     pub fn edit(&mut self, edit: impl FnOnce(&mut BareMetalHost)) {
         edit(&mut self.host);
-        self.seen.edited = true;
+        (self.seen.edited, self.ramdisk.offer) = (true, None);
         self.seen.forget_readings();
         (self.wait, self.busy_turns) = (None, 0);
     }
 
     pub fn ask_for(&mut self, url: &str) {
-        self.edit(|host| (host.spec.image, host.spec.online) = (live_iso(url), true));
+        self.edit(|host| (host.spec.image, host.spec.online) = (image_at(url), true));
     }
 
     pub fn edit_live_image(&mut self, live_image: Live) {
@@ -179,7 +206,36 @@ impl World {
         self.is_gone |= self.host.metadata.finalizers.is_empty();
     }
 
+    /// It takes a restart.
+    pub fn set_agent(&mut self, is_on: bool) {
+        self.policy.agent = is_on.then_some(AgentPolicy { boot_time: SignedDuration::from_mins(30), is_signed: false });
+        self.restart();
+    }
+
+    /// It takes a restart.
+    pub fn set_network(&mut self, is_on: bool) {
+        self.policy.network = is_on.then(|| NetworkPolicy { interface: "eth1".to_owned(), answers_dhcp: true });
+        self.restart();
+        self.offer_what_is_stored();
+    }
+
+    fn offer_what_is_stored(&mut self) {
+        let boot = self.progress.as_ref().and_then(|it| it.network_boot).filter(|_| self.policy.network.is_some());
+        self.machine.offer = boot.and_then(|boot| {
+            let agent = self.ramdisk.ticket.as_ref().map(|ticket| &ticket.iso);
+            Some((boot, if boot.of_agent { agent } else { self.attachments.boot.as_ref() }?.url.clone()))
+        });
+    }
+
+    /// It outlasts a restart, since no kernel is sent before the request for it is stored.
+    fn boot_report(&self) -> Option<BootReport> {
+        let boot = self.progress.as_ref()?.network_boot?;
+        let reached = if self.machine.fetched == Some(boot.since) { Milestone::KernelFetched } else { boot.reached };
+        Some(BootReport { boot: NetworkBoot { reached, ..boot }, obstacle: None, strangers: self.strangers.clone() })
+    }
+
     pub fn restart(&mut self) {
+        self.ramdisk.forget(self.now);
         (self.seen, self.wait, self.busy_turns) = (Seen { edited: true, ..Seen::default() }, None, 0);
     }
 
@@ -237,6 +293,9 @@ impl World {
                 _ => FetchProgress::Ready,
             };
         }
+        let boot = self.progress.as_ref().and_then(|progress| progress.agent.as_ref());
+        let image = self.attachments.boot.as_ref().map(|attached| attached.source.url.as_str());
+        self.ramdisk.tick(&self.machine, image, boot.is_some_and(|boot| !boot.has_ended()), self.now);
         let plan = plan(&Facts {
             now: self.now,
             jitter: 0.5,
@@ -248,10 +307,15 @@ impl World {
             data_image: self.data_image.as_ref(),
             attachments: &self.attachments,
             recipes: &self.recipes(),
+            agent: self.ramdisk.ticket.as_ref(),
+            data_faults: &self.data_faults,
+            boot_report: self.boot_report().as_ref(),
             seen: &self.seen,
         });
         self.check(&plan);
-        match self.store(plan, crash) {
+        let step = self.store(plan, crash);
+        self.offer_what_is_stored();
+        match step {
             Some(Step::Do(action)) => self.perform(action),
             Some(Step::Wait(wait)) => (self.wait, self.busy_turns) = (Some(wait), 0),
             Some(Step::Again) | None => {}
@@ -303,7 +367,10 @@ impl World {
         if let Some(inventory) = plan.inventory {
             let data = self.hardware_data.get_or_insert_default();
             data.spec.hardware = Some(inventory);
-            data.metadata.annotations.insert(OUT_OF_BAND.to_owned(), self.host.metadata.uid.clone());
+            data.metadata.annotations.clear();
+            if !plan.inventory_is_from_agent {
+                data.metadata.annotations.insert(OUT_OF_BAND.to_owned(), self.host.metadata.uid.clone());
+            }
         }
         self.progress = plan.progress.or(self.progress.take());
         (self.seen.last, self.seen.edited) = (None, false);
@@ -354,12 +421,25 @@ impl World {
                 assert!(fetched.is_some_and(|fetch| fetch.source == *source), "an unchecked image was attached");
                 self.tokens += 1;
                 let url = format!("http://192.0.2.9:7180/{}/{}?{}", self.tokens, source.revision, source.url);
-                self.attachments[source.drive] =
-                    Some(Attachment { source: source.clone(), url, bytes_read: 0, last_read: None, is_lost: false });
+                self.attachments[source.drive] = Some(Attachment::new(source.clone(), url));
                 Ok(())
             }
             Action::Release(drive) => {
                 self.attachments[*drive] = None;
+                Ok(())
+            }
+            Action::IssueToken => {
+                self.tokens += 1;
+                self.ramdisk.issue(self.tokens, self.now);
+                Ok(())
+            }
+            Action::RevokeToken => {
+                (self.ramdisk.ticket, self.ramdisk.offer) = (None, None);
+                Ok(())
+            }
+            Action::Assign(assignment) => {
+                self.assigned.push(Assignment::clone(assignment));
+                self.ramdisk.offer = self.assigned.last().cloned();
                 Ok(())
             }
             Action::Forget => {
@@ -377,6 +457,9 @@ impl World {
             "{command:?} was sent before it was stored"
         );
         let url = match command {
+            Command::Insert(Drive::Boot) if self.ramdisk.ticket.is_some() => {
+                self.ramdisk.ticket.as_ref().map(|ticket| ticket.iso.url.clone())
+            }
             Command::Insert(drive) => Some(self.attachments[drive].as_ref().unwrap().url.clone()),
             _ => None,
         };

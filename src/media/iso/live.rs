@@ -17,8 +17,6 @@ use super::remaster::{Additions, Plan};
 use super::volume::Volume;
 use super::{IsoError, Result, damaged, invalid, nmstate, unsupported};
 
-/// The kernel wants each of several initrds to start on such a boundary.
-const INITRD_ALIGNMENT: u64 = 4;
 const ADDRSIZE: &str = "images/initrd.addrsize";
 
 /// A file that is served as the ISO has it.
@@ -51,11 +49,11 @@ struct Features {
 
 /// Keeps its base open. Share one among all hosts: what their minimal ISOs have in common is built on first use.
 pub struct LiveIso {
-    whole: Layout,
-    volume: Volume,
-    ignition: Range<u64>,
-    has_embedded: bool,
-    kargs: Option<Kargs>,
+    pub(super) whole: Layout,
+    pub(super) volume: Volume,
+    pub(super) ignition: Range<u64>,
+    pub(super) has_embedded: bool,
+    pub(super) kargs: Option<Kargs>,
     features: Features,
     is_s390x: bool,
     minimal: Mutex<Option<Arc<Minimal>>>,
@@ -138,17 +136,7 @@ impl LiveIso {
                 let patched = with_archive(&minimal.layout, &minimal.ignition, patches, overwrites)?;
                 plan.extend(&minimal, &patched, &Additions { rootfs_url, ramdisk: &patches.ramdisk, nmstate })
             }
-            Form::Initrd => {
-                let mut initrd = self.whole.builder();
-                initrd.copy(&self.whole, self.locate(Artifact::Initrd)?);
-                for part in [&patches.archive, &patches.ramdisk].into_iter().filter(|part| !part.is_empty()) {
-                    initrd.align(INITRD_ALIGNMENT).bytes(part.clone());
-                }
-                if let Some(file) = nmstate {
-                    initrd.align(INITRD_ALIGNMENT).file(file);
-                }
-                Ok(initrd.finish())
-            }
+            Form::Initrd => self.pxe_initrd(patches, nmstate, false),
         }
     }
 
@@ -203,7 +191,7 @@ impl LiveIso {
         })
     }
 
-    fn locate(&self, artifact: Artifact) -> Result<Range<u64>> {
+    pub(super) fn locate(&self, artifact: Artifact) -> Result<Range<u64>> {
         self.first_of(match artifact {
             Artifact::Kernel => &["images/pxeboot/kernel.img", "images/pxeboot/vmlinuz"],
             Artifact::Initrd => &["images/pxeboot/initrd.img"],
