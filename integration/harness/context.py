@@ -1,6 +1,7 @@
 """What one run of a scenario is given."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,3 +33,11 @@ class Context:
         """A context with a folder of its own, whose servers are stopped at the end of the block."""
         with ExitStack() as cleanup:
             yield replace(self, folder=self.subfolder(name), cleanup=cleanup)
+
+    def run_part(self, name: str, step: Callable[["Context"], None]) -> None:
+        """Run `step` in a section, between a heading and the time that it took."""
+        print(f"-- {name}")
+        started = time.monotonic()
+        with self.section(name) as section:
+            step(section)
+        print(f"     {name} took {time.monotonic() - started:.0f} s")

@@ -1,7 +1,5 @@
 """metald customises CoreOS live ISOs for the assisted installer."""
 
-import time
-
 from assisted import benchmark, boot, layouts, routes
 from harness.context import Context
 
@@ -16,8 +14,4 @@ PARTS = tuple(_STEPS)
 
 def run(context: Context) -> None:
     for name in context.parts:
-        print(f"-- {name}")
-        started = time.monotonic()
-        with context.section(name) as section:
-            _STEPS[name](section)
-        print(f"     {name} took {time.monotonic() - started:.0f} s")
+        context.run_part(name, _STEPS[name])

@@ -1,7 +1,5 @@
 """metald's agent inspects machines, writes disk images and cleans disks."""
 
-import time
-
 from disks import benchmark, interruptions, lifecycle, network, writer
 from harness.context import Context
 
@@ -18,8 +16,4 @@ SHORT_PARTS = tuple(name for name in PARTS if name not in ("interruptions", "net
 
 def run(context: Context) -> None:
     for name in context.parts:
-        print(f"-- {name}")
-        started = time.monotonic()
-        with context.section(name) as section:
-            _STEPS[name](section)
-        print(f"     {name} took {time.monotonic() - started:.0f} s")
+        context.run_part(name, _STEPS[name])

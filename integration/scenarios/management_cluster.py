@@ -3,7 +3,6 @@
 Each part has API servers of its own.
 """
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -57,10 +56,5 @@ def run(context: Context) -> None:
 
 
 def run_part(context: Context, name: str) -> None:
-    if name not in context.parts:
-        return
-    print(f"-- {name}")
-    started = time.monotonic()
-    with context.section(name) as section:
-        (_HEAVY | _LIGHT)[name](section)
-    print(f"     {name} took {time.monotonic() - started:.0f} s")
+    if name in context.parts:
+        context.run_part(name, (_HEAVY | _LIGHT)[name])

@@ -1,7 +1,5 @@
 """metald boots machines by DHCP, TFTP and iPXE, inside network namespaces of the scenario's own."""
 
-import time
-
 from harness import install
 from harness.context import Context
 from netboot import benchmark, disks, failover, live_isos, protocols, site_servers
@@ -24,8 +22,4 @@ def run(context: Context) -> None:
     # Built here, since each part is cut off from the network.
     install.metald()
     for name in context.parts:
-        print(f"-- {name}")
-        started = time.monotonic()
-        with context.section(name) as section:
-            _STEPS[name](section)
-        print(f"     {name} took {time.monotonic() - started:.0f} s")
+        context.run_part(name, _STEPS[name])
