@@ -7,7 +7,7 @@ use crate::netboot::{DhcpMode, Netboot, Roster, Site};
 use crate::resources::core::Secret;
 use crate::resources::kind::Kind;
 use crate::resources::meta::ObjectMeta;
-use crate::store::{Key, Part, Store, StoreError, Stored};
+use crate::store::{Key, Store, StoreError, Stored};
 
 const SECRET_TYPE: &str = "metald.io/dhcp-leases";
 const DATA_KEY: &str = "leases";
@@ -67,9 +67,6 @@ impl LeaseSecret {
             ..Secret::default()
         });
         next.set_text(DATA_KEY, leases);
-        match stored {
-            Some(stored) => self.store.save(&stored, &next, Part::Main).await.map(drop),
-            None => self.store.insert(&next).await.map(drop),
-        }
+        self.store.save_or_insert(stored.as_ref(), &next).await.map(drop)
     }
 }

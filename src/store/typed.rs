@@ -48,6 +48,18 @@ impl dyn Store {
         self.create(T::KIND, object).await
     }
 
+    /// `current` is what a read of the object gave.
+    pub async fn save_or_insert<T: Resource>(
+        &self,
+        current: Option<&Stored<T>>,
+        next: &T,
+    ) -> Result<Stored<T>, StoreError> {
+        match current {
+            Some(current) => self.save(current, next, Part::Main).await,
+            None => Stored::parse(self.insert(next).await?),
+        }
+    }
+
     /// Writes the fields in which `next` differs from `current`, if there are any.
     pub async fn save<T: Resource>(&self, current: &Stored<T>, next: &T, part: Part) -> Result<Stored<T>, StoreError> {
         if **current == *next {

@@ -105,10 +105,7 @@ impl HostTask {
             return Ok(Next::End);
         }
         let (store, next) = (&self.shared.store, shard.taking(&host.metadata, record.as_deref()));
-        match &record {
-            Some(stored) => drop(store.save(stored, &next, Part::Main).await?),
-            None => drop(store.insert(&next).await?),
-        }
+        store.save_or_insert(record.as_ref(), &next).await?;
         // Another shard may have had the host since this task last looked.
         self.known = None;
         Ok(Next::Continue)

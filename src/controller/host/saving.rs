@@ -12,7 +12,7 @@ use crate::resources::hardware::{HARDWARE_DATA_FINALIZER, HardwareData, Hardware
 use crate::resources::host::BareMetalHost;
 use crate::resources::meta::{ObjectMeta, OwnerReference};
 use crate::resources::progress::{HostProgress, PROGRESS_FINALIZER, Progress};
-use crate::store::{Part, StoreError, Stored};
+use crate::store::{Part, StoreError};
 
 impl HostTask {
     /// Leaves in `inputs` what is now stored, even on failure.
@@ -66,10 +66,7 @@ impl HostTask {
             false => next.metadata.annotations.insert(OUT_OF_BAND.to_owned(), inputs.host.metadata.uid.clone()),
         };
         next.spec.hardware = Some(inventory);
-        inputs.hardware_data = Some(match &inputs.hardware_data {
-            Some(stored) => store.save(stored, &next, Part::Main).await?,
-            None => Stored::parse(store.insert(&next).await?)?,
-        });
+        inputs.hardware_data = Some(store.save_or_insert(inputs.hardware_data.as_ref(), &next).await?);
         Ok(())
     }
 
@@ -80,10 +77,7 @@ impl HostTask {
         next.metadata.add_finalizer(PROGRESS_FINALIZER);
         (next.metadata.namespace, next.metadata.name) = (self.key.namespace.clone(), self.key.name.clone());
         next.spec = progress;
-        inputs.record = Some(match &inputs.record {
-            Some(stored) => self.shared.store.save(stored, &next, Part::Main).await?,
-            None => Stored::parse(self.shared.store.insert(&next).await?)?,
-        });
+        inputs.record = Some(self.shared.store.save_or_insert(inputs.record.as_ref(), &next).await?);
         Ok(())
     }
 
