@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use crate::ignition;
-use crate::resources::core::{Secret, WATCHED_SECRET_LABEL as LABEL};
+use crate::resources::core::{FALLBACK_KEY, Secret, WATCHED_SECRET_LABEL as LABEL};
 use crate::resources::host::BareMetalHost;
 use crate::resources::meta::SecretReference;
 use crate::resources::text::quoted;
 use crate::store::{Part, Store, StoreError, Stored};
 
-const FALLBACK_KEY: &str = "value";
 const AGENT_NETWORK: &str = "preprovisioningNetworkDataName";
 
 /// The inner error says what is wrong and what to do. It quotes nothing that a Secret holds.

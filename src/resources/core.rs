@@ -13,6 +13,8 @@ use super::meta::{Condition, ObjectMeta, ObjectReference, Time};
 
 /// On the Secrets that hosts use. In a cluster, metald watches only those.
 pub const WATCHED_SECRET_LABEL: (&str, &str) = ("environment.metal3.io", "baremetal");
+/// Where a host's data is if the Secret has no key of the field's name.
+pub const FALLBACK_KEY: &str = "value";
 pub const ATTACHMENT_SECRET_TYPE: &str = "metald.io/attachment";
 /// The names of attachment Secrets: one of these, and the host's UID.
 pub const BOOT_IMAGE_PREFIX: &str = "boot-image-";

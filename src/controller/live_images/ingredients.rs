@@ -8,15 +8,12 @@ use sha2::{Digest, Sha256};
 use super::LiveImages;
 use super::index::Summary;
 use crate::lifecycle::Recipe;
-use crate::resources::core::{Secret, WATCHED_SECRET_LABEL as LABEL};
+use crate::resources::core::{FALLBACK_KEY, Secret, WATCHED_SECRET_LABEL as LABEL};
 use crate::resources::host::BareMetalHost;
 use crate::resources::kind::Kind;
 use crate::resources::live_image::{self, SecretKey};
 use crate::resources::text::quoted;
 use crate::store::{Key, Lack, Object, Part, StoreError, Stored};
-
-/// Where a host's data is if the Secret has no key of the field's name.
-const FALLBACK_KEY: &str = "value";
 
 /// It shares the stored objects, and copies nothing from them.
 #[derive(Clone)]
